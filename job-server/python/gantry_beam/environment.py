@@ -1,0 +1,51 @@
+"""Workers that start the way the submitting process did."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from typing import Any
+
+from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.runners.portability.stager import Stager
+from apache_beam.transforms import environments
+from apache_beam.transforms.resources import resource_hints_from_options
+
+_URN = "gantry:env:command:v1"
+
+# The path is set first, because Beam or this package may be importable only through it. The
+# handler silences the warnings that importing Beam has already given in the submitter.
+_BOOTSTRAP = (
+    "import sys; sys.path[:] = sys.argv.pop(1).split('\\n'); "
+    "import logging; logging.root.addHandler(logging.NullHandler()); "
+    "from gantry_beam.worker import main; main()"
+)
+
+
+class SubmitterEnvironment(environments.Environment):
+    @classmethod
+    def staging_in(cls, folder: str, options: PipelineOptions) -> SubmitterEnvironment:
+        return cls(
+            capabilities=environments.python_sdk_capabilities(),
+            # The workers have this interpreter's packages, so `pip freeze` would only cost time.
+            artifacts=Stager.create_job_resources(
+                options, folder, log_submission_env_dependencies=False
+            ),
+            resource_hints=resource_hints_from_options(options),
+        )
+
+    def to_runner_api_parameter(self, context: Any) -> tuple[str, bytes]:
+        program = {
+            # Not resolved: the target of a virtualenv's symlink is outside the virtualenv.
+            "command": sys.executable,
+            "args": ["-c", _BOOTSTRAP, "\n".join(map(str, sys.path))],
+            "cwd": os.getcwd(),
+            "env": {name: value for name, value in os.environ.items() if _is_text(name + value)},
+        }
+        return _URN, json.dumps(program).encode()
+
+
+def _is_text(variable: str) -> bool:
+    """Python reads bytes that are not UTF-8 as lone surrogates, which JSON cannot carry."""
+    return not any("\ud800" <= character <= "\udfff" for character in variable)

@@ -1,0 +1,54 @@
+"""A handle on a submitted job."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from apache_beam.portability.api import beam_job_api_pb2
+from apache_beam.runners.portability import portable_runner
+from apache_beam.runners.runner import PipelineState
+
+
+def _is_not_printed(entry: beam_job_api_pb2.JobMessagesResponse) -> bool:
+    """Prints what a shared server's workers printed. Everything else is left for the log."""
+    message = entry.message_response
+    stream = {"stdout": sys.stdout, "stderr": sys.stderr}.get(message.message_id.partition("-")[0])
+    if stream is not None:
+        print(message.message_text, end="", file=stream, flush=True)
+    return stream is None
+
+
+class GantryResult(portable_runner.PipelineResult):
+    @classmethod
+    def replacing(cls, result: portable_runner.PipelineResult) -> GantryResult:
+        return cls(
+            result._job_service,
+            result._job_id,
+            filter(_is_not_printed, result._message_stream),
+            result._state_stream,
+            [result._cleanup] if result._cleanup_callbacks else (),
+        )
+
+    def job_id(self) -> str:
+        return str(self._job_id)
+
+    def drain(self) -> None:
+        """Stops the sources. The job ends as DRAINED once what they read has been processed."""
+        self._job_service.Drain(beam_job_api_pb2.DrainJobRequest(job_id=self._job_id))
+
+    def metrics(self) -> Any:
+        # The base class keeps its first answer, however long the job runs on.
+        self._metrics = None
+        return super().metrics()
+
+    def wait_until_finish(self, duration: float | None = None) -> Any:
+        try:
+            return super().wait_until_finish(duration)
+        except KeyboardInterrupt:
+            self.cancel()
+            raise
+        except RuntimeError:
+            if self._state != PipelineState.DRAINED:
+                raise
+            return self._state

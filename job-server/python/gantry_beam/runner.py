@@ -1,0 +1,81 @@
+"""``GantryRunner``: Beam's portable runner, with a server and workers that need no set-up."""
+
+from __future__ import annotations
+
+import ipaddress
+import tempfile
+import urllib.parse
+from typing import Any
+
+import grpc
+from apache_beam.options.pipeline_options import PipelineOptions, PortableOptions, WorkerOptions
+from apache_beam.pipeline import Pipeline
+from apache_beam.portability.api import beam_artifact_api_pb2_grpc, beam_runner_api_pb2
+from apache_beam.runners.portability import artifact_service, portable_runner
+from apache_beam.transforms.environments import Environment
+
+from gantry_beam.environment import SubmitterEnvironment
+from gantry_beam.result import GantryResult
+from gantry_beam.server import PrivateServer, private_server
+
+_CACHE_MB = 100
+
+
+class GantryRunner(portable_runner.PortableRunner):
+    """Runs a pipeline on a private server, or on the one at ``--job_endpoint``.
+
+    Unless ``--environment_type`` says otherwise or the server is on another machine, there is one
+    worker process a core, with this process's interpreter, folder, path and variables.
+    """
+
+    def run_pipeline(self, pipeline: Pipeline, options: PipelineOptions) -> GantryResult:
+        worker_options = options.view_as(WorkerOptions)
+        # Python sends its defaults too, so only the flags tell whether the cache was switched off.
+        if not worker_options.max_cache_memory_usage_mb and not _was_given(options, "max_cache"):
+            worker_options.max_cache_memory_usage_mb = _CACHE_MB
+        with tempfile.TemporaryDirectory(prefix="gantry-staging-") as self._staging_folder:
+            try:
+                return GantryResult.replacing(super().run_pipeline(pipeline, options))
+            except grpc.RpcError as error:
+                if error.code() != grpc.StatusCode.INVALID_ARGUMENT:
+                    raise
+                raise ValueError(f"Gantry refused the pipeline: {error.details()}") from None
+
+    def default_environment(self, options: PipelineOptions) -> Environment:
+        portable = options.view_as(PortableOptions)
+        if portable.environment_type or not _is_local(portable.job_endpoint):
+            return super().default_environment(options)
+        return SubmitterEnvironment.staging_in(self._staging_folder, options)
+
+    def create_job_service(self, options: PipelineOptions) -> portable_runner.JobServiceHandle:
+        if options.view_as(PortableOptions).job_endpoint:
+            return super().create_job_service(options)
+        return _PrivateHandle(private_server(), options)
+
+
+class _PrivateHandle(portable_runner.JobServiceHandle):
+    def __init__(self, server: PrivateServer, options: PipelineOptions) -> None:
+        super().__init__(server.jobs, options)
+        self._channel = server.channel
+
+    def stage(self, proto_pipeline: beam_runner_api_pb2.Pipeline, *where: Any) -> None:
+        """Stages over the existing channel, whose options a Unix socket needs."""
+        _endpoint, token = where
+        files = artifact_service.BeamFilesystemHandler(None).file_reader
+        artifact_service.offer_artifacts(
+            beam_artifact_api_pb2_grpc.ArtifactStagingServiceStub(self._channel),
+            artifact_service.ArtifactRetrievalService(files),
+            token,
+        )
+
+
+def _was_given(options: PipelineOptions, flag_prefix: str) -> bool:
+    return any(flag.startswith(f"--{flag_prefix}") for flag in options._flags or ())
+
+
+def _is_local(job_endpoint: str | None) -> bool:
+    host = urllib.parse.urlsplit(f"//{job_endpoint or 'localhost'}").hostname or ""
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

@@ -1,0 +1,100 @@
+"""A Python SDK worker that follows Beam's boot contract: provision, fetch artifacts, run."""
+
+from __future__ import annotations
+
+import argparse
+import gc
+import hashlib
+import io
+import logging
+import os
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+import grpc
+from apache_beam.portability import common_urns
+from apache_beam.portability.api import (
+    beam_artifact_api_pb2,
+    beam_artifact_api_pb2_grpc,
+    beam_provision_api_pb2,
+    beam_provision_api_pb2_grpc,
+    beam_runner_api_pb2,
+)
+from apache_beam.runners.worker import sdk_worker_main
+from google.protobuf import json_format, text_format
+
+# A bundle holds many short-lived objects at once. Python's default of 700 rescans them constantly.
+_ALLOCATIONS_PER_COLLECTION = 50_000
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--provision_endpoint", required=True)
+    parser.add_argument("--semi_persist_dir", required=True, type=Path)
+    flags, _ = parser.parse_known_args()
+    del sys.argv[1:]
+    # The Gantry server and its workers talk directly, whatever proxy the submitter uses.
+    os.environ["no_grpc_proxy"] = ",".join(
+        filter(None, [_no_proxy(), flags.provision_endpoint.rpartition(":")[0]])
+    )
+    _provision(flags.provision_endpoint, flags.semi_persist_dir)
+
+    # Logs go over the Fn API. On standard error too, they would reach the submitter twice.
+    logging.root.handlers.clear()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(line_buffering=True)
+    gc.freeze()
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+    sdk_worker_main.main(sys.argv)
+
+
+def _no_proxy() -> str:
+    return os.environ.get("no_grpc_proxy", os.environ.get("no_proxy", ""))
+
+
+def _provision(endpoint: str, folder: Path) -> None:
+    """Fetches the job's files, and describes the job in the variables that Beam's harness reads."""
+    identity = [("worker_id", os.environ["WORKER_ID"])]
+    with grpc.insecure_channel(endpoint, [("grpc.max_receive_message_length", -1)]) as channel:
+        request = beam_provision_api_pb2.GetProvisionInfoRequest()
+        provision = beam_provision_api_pb2_grpc.ProvisionServiceStub(channel)
+        info = provision.GetProvisionInfo(request, metadata=identity).info
+        retrieval = beam_artifact_api_pb2_grpc.ArtifactRetrievalServiceStub(channel)
+        for artifact in info.dependencies:
+            if artifact.role_urn == common_urns.artifact_roles.STAGING_TO.urn:
+                wanted = beam_artifact_api_pb2.GetArtifactRequest(artifact=artifact)
+                chunks = retrieval.GetArtifact(wanted, metadata=identity)
+                _save(artifact, (chunk.data for chunk in chunks), folder / "staged")
+
+    options_file = folder / "options.json"
+    options_file.write_text(json_format.MessageToJson(info.pipeline_options))
+    os.environ.update(
+        CONTROL_API_SERVICE_DESCRIPTOR=text_format.MessageToString(info.control_endpoint),
+        LOGGING_API_SERVICE_DESCRIPTOR=text_format.MessageToString(info.logging_endpoint),
+        STATUS_API_SERVICE_DESCRIPTOR=text_format.MessageToString(info.status_endpoint),
+        PIPELINE_OPTIONS_FILE=str(options_file),
+        RUNNER_CAPABILITIES=" ".join(info.runner_capabilities),
+        SEMI_PERSISTENT_DIRECTORY=str(folder),
+        JOB_ID=info.metadata["job_id"],
+    )
+
+
+def _save(
+    artifact: beam_runner_api_pb2.ArtifactInformation, chunks: Iterable[bytes], staged: Path
+) -> None:
+    role = beam_runner_api_pb2.ArtifactStagingToRolePayload.FromString(artifact.role_payload)
+    path = staged / role.staged_name
+    path.parent.mkdir(parents=True, exist_ok=True)
+    digest = hashlib.sha256()
+    with path.open("wb") as file:
+        for chunk in chunks:
+            digest.update(chunk)
+            file.write(chunk)
+    expected = beam_runner_api_pb2.ArtifactFilePayload.FromString(artifact.type_payload).sha256
+    if digest.hexdigest() != expected:
+        raise RuntimeError(f"The artifact {role.staged_name} arrived damaged.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,48 @@
+//! The files that a job's workers need. Clients stream them in and workers stream them out, so no
+//! two of the three share a file system.
+
+mod staging;
+mod store;
+
+use std::path::{Component, Path};
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use gantry_proto::pipeline::{ArtifactFilePayload, ArtifactInformation, ArtifactStagingToRolePayload};
+use gantry_proto::urn;
+use prost::Message;
+
+pub use staging::Uploader;
+pub use store::{ArtifactStore, StoredFile};
+
+/// A stored file in the role that an environment gave it.
+#[derive(Clone)]
+pub struct Artifact {
+    pub file: Arc<StoredFile>,
+    /// How workers ask for it. It is named by its hash, never by a path.
+    pub info: ArtifactInformation,
+}
+
+impl Artifact {
+    fn new(file: Arc<StoredFile>, offered: ArtifactInformation) -> Self {
+        let payload = ArtifactFilePayload { path: file.sha256.clone(), sha256: file.sha256.clone() };
+        let info = ArtifactInformation {
+            type_urn: urn::artifact_type::FILE.into(),
+            type_payload: payload.encode_to_vec().into(),
+            ..offered
+        };
+        Self { file, info }
+    }
+}
+
+/// Workers write an artifact under its staged name, which therefore must stay within their folder.
+pub fn check_name(artifact: &ArtifactInformation) -> Result<()> {
+    if artifact.role_urn == urn::artifact_role::STAGING_TO {
+        let name = ArtifactStagingToRolePayload::decode(artifact.role_payload.clone())?.staged_name;
+        let stays_inside = Path::new(&name)
+            .components()
+            .all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
+        ensure!(stays_inside, "the artifact name '{name}' leads out of the staging folder");
+    }
+    Ok(())
+}

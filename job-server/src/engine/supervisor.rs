@@ -1,0 +1,145 @@
+//! Keeps an environment's workers alive while its job runs.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use gantry_core::task::WorkerId;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+
+use super::Engine;
+use super::driver::{Event, Events};
+use crate::environments::{Console, Environment, Instance, Launch};
+use crate::fn_api::{Assignment, Worker};
+use crate::jobs::Importance;
+
+const MOST_START_ATTEMPTS: u32 = 3;
+/// Deaths in a row with no bundle done in between. A bundle that kills its workers fails sooner.
+const MOST_IDLE_DEATHS: u32 = 8;
+/// A worker that lasted this long was healthy, even if it had nothing to do.
+const HEALTHY_AGE: Duration = Duration::from_secs(60);
+const RESTART_PAUSE: Duration = Duration::from_millis(200);
+/// A worker that has hung up needs a moment to exit, and to show why.
+const EXIT_PAUSE: Duration = Duration::from_secs(2);
+
+static NEXT_WORKER: AtomicU64 = AtomicU64::new(1);
+
+pub struct Supervisor {
+    pub engine: Arc<Engine>,
+    pub assignment: Arc<Assignment>,
+    pub environment: Environment,
+    pub events: Events,
+    pub ending: watch::Receiver<Option<Duration>>,
+}
+
+enum Fate {
+    Dismissed,
+    NeverStarted(String),
+    Died { cause: String, was_healthy: bool },
+}
+
+impl Supervisor {
+    pub async fn keep_one_worker(self: Arc<Self>) {
+        let (mut failed_starts, mut idle_deaths) = (0, 0);
+        let fatal = loop {
+            let cause = match self.run_worker().await {
+                Fate::Dismissed => return,
+                Fate::NeverStarted(cause) => {
+                    failed_starts += 1;
+                    if failed_starts == MOST_START_ATTEMPTS {
+                        break format!("An SDK worker failed to start {failed_starts} times. {cause}");
+                    }
+                    cause
+                }
+                Fate::Died { cause, was_healthy } => {
+                    (failed_starts, idle_deaths) = (0, if was_healthy { 0 } else { idle_deaths + 1 });
+                    if idle_deaths == MOST_IDLE_DEATHS {
+                        break format!("SDK workers keep dying. {cause}");
+                    }
+                    cause
+                }
+            };
+            self.assignment.job.log(Importance::JobMessageWarning, format!("Replacing a worker. {cause}"));
+            if timeout(RESTART_PAUSE * failed_starts, self.job_ends()).await.is_ok() {
+                return;
+            }
+        };
+        let _ = self.events.send(Event::Fatal(fatal));
+    }
+
+    /// Returns the grace period.
+    async fn job_ends(&self) -> Duration {
+        self.ending.clone().wait_for(Option::is_some).await.ok().and_then(|grace| *grace).unwrap_or_default()
+    }
+
+    async fn run_worker(&self) -> Fate {
+        let id = WorkerId(NEXT_WORKER.fetch_add(1, Relaxed));
+        let admission = self.engine.workers.admit(format!("worker {}", id.0), self.assignment.clone());
+        let worker = &admission.worker;
+        let console = if self.engine.shares_terminal {
+            Console::Terminal
+        } else {
+            Console::Messages(self.assignment.job.clone())
+        };
+        let launch = Launch {
+            worker_id: worker.secret.clone(),
+            endpoint: self.assignment.url.clone(),
+            scratch: self.engine.scratch.clone(),
+            console,
+        };
+        let deadline = Instant::now() + self.engine.worker_start_timeout;
+        let too_slow = || {
+            format!(
+                "It did not connect to {} within {:?}.",
+                self.assignment.url, self.engine.worker_start_timeout
+            )
+        };
+
+        let given_up = async { sleep(self.job_ends().await.min(EXIT_PAUSE)).await };
+        let mut instance = tokio::select! {
+            launched = timeout_at(deadline, self.environment.launcher.launch(launch)) => match launched {
+                Ok(Ok(instance)) => instance,
+                Ok(Err(error)) => return Fate::NeverStarted(format!("The cause: {error:#}")),
+                Err(_) => return Fate::NeverStarted(too_slow()),
+            },
+            () = given_up => return Fate::Dismissed,
+        };
+        let failure = tokio::select! {
+            () = worker.connected.cancelled() => return self.work(id, worker, instance).await,
+            () = instance.ended() => Some("It never connected.".into()),
+            () = tokio::time::sleep_until(deadline) => Some(too_slow()),
+            _ = self.job_ends() => None,
+        };
+        let ending = instance.stop(Duration::ZERO).await.unwrap_or_default();
+        failure.map_or(Fate::Dismissed, |failure| Fate::NeverStarted(format!("{failure} {ending}")))
+    }
+
+    async fn work(&self, id: WorkerId, worker: &Arc<Worker>, mut instance: Box<dyn Instance>) -> Fate {
+        let started = Instant::now();
+        let _ = self.events.send(Event::WorkerReady {
+            id,
+            worker: worker.clone(),
+            slots: self.environment.slots,
+        });
+        tokio::select! {
+            () = worker.disconnected.cancelled() => {}
+            () = instance.ended() => {}
+            grace = self.job_ends() => {
+                worker.dismissed.cancel();
+                let _ = timeout(grace, worker.disconnected.cancelled()).await;
+                instance.stop(grace).await;
+                return Fate::Dismissed;
+            }
+        }
+        // Before its bundles fail, so that none of them is retried on it.
+        let _ = self.events.send(Event::WorkerGone(id));
+        let cause =
+            format!("SDK {} was lost. {}", worker.name, instance.stop(EXIT_PAUSE).await.unwrap_or_default());
+        worker.declare_dead(cause.clone());
+        Fate::Died {
+            cause,
+            was_healthy: worker.has_done_work.load(Relaxed) || started.elapsed() > HEALTHY_AGE,
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! Workers that a pool service starts. A LOOPBACK client is such a pool.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use gantry_proto::fn_api::beam_fn_external_worker_pool_client::BeamFnExternalWorkerPoolClient as Client;
+use gantry_proto::fn_api::{StartWorkerRequest, StopWorkerRequest};
+use gantry_proto::pipeline::{ApiServiceDescriptor, ExternalPayload};
+use tonic::transport::{Channel, Endpoint};
+
+use super::{Instance, Launch, Launcher};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
+const STOP_TIMEOUT: Duration = Duration::from_secs(3);
+
+pub struct Pool {
+    pub address: String,
+    endpoint: Endpoint,
+    params: BTreeMap<String, String>,
+}
+
+impl Pool {
+    pub fn new(payload: ExternalPayload) -> Result<Self> {
+        let address = payload.endpoint.unwrap_or_default().url;
+        let uri = if address.starts_with("unix:") { address.clone() } else { format!("http://{address}") };
+        let endpoint = Endpoint::from_shared(uri)
+            .with_context(|| format!("'{address}' is not the address of a worker pool"))?;
+        Ok(Self { address, endpoint: endpoint.connect_timeout(CONNECT_TIMEOUT), params: payload.params })
+    }
+}
+
+#[tonic::async_trait]
+impl Launcher for Pool {
+    async fn launch(&self, launch: Launch) -> Result<Box<dyn Instance>> {
+        let unreachable = |error: anyhow::Error| {
+            anyhow!("cannot reach the worker pool at {}: {}", self.address, error.root_cause())
+        };
+        let mut client =
+            Client::new(self.endpoint.connect().await.map_err(|error| unreachable(error.into()))?);
+        let endpoint = Some(ApiServiceDescriptor::at(launch.endpoint));
+        let request = StartWorkerRequest {
+            worker_id: launch.worker_id.clone(),
+            control_endpoint: endpoint.clone(),
+            logging_endpoint: endpoint.clone(),
+            artifact_endpoint: endpoint.clone(),
+            provision_endpoint: endpoint,
+            params: self.params.clone(),
+        };
+        let error = client
+            .start_worker(request)
+            .await
+            .map_err(|status| unreachable(status.into()))?
+            .into_inner()
+            .error;
+        ensure!(error.is_empty(), "the worker pool at {} could not start a worker: {error}", self.address);
+        Ok(Box::new(PoolWorker { client, worker_id: launch.worker_id }))
+    }
+}
+
+struct PoolWorker {
+    client: Client<Channel>,
+    worker_id: String,
+}
+
+#[tonic::async_trait]
+impl Instance for PoolWorker {
+    async fn ended(&mut self) {
+        std::future::pending().await
+    }
+
+    async fn stop(mut self: Box<Self>, _grace: Duration) -> Option<String> {
+        let request = self.client.stop_worker(StopWorkerRequest { worker_id: self.worker_id });
+        // A pool that has gone away has stopped its workers too.
+        let error = tokio::time::timeout(STOP_TIMEOUT, request).await.ok()?.ok()?.into_inner().error;
+        (!error.is_empty()).then(|| format!("Its pool says: {error}"))
+    }
+}

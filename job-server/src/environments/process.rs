@@ -1,0 +1,120 @@
+//! Workers that are processes on this host.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use gantry_proto::pipeline::ProcessPayload;
+use rustix::process::{Pid, Signal};
+use tempfile::TempDir;
+use tokio::process::{Child, Command};
+
+use super::output::Capture;
+use super::{Instance, Launch, Launcher};
+
+/// Also the JSON payload of a command environment.
+#[derive(serde::Deserialize)]
+pub struct Program {
+    command: String,
+    args: Vec<String>,
+    cwd: Option<PathBuf>,
+    env: BTreeMap<String, String>,
+    /// Beam's process environment adds to the server's variables, and passes the worker's id as a
+    /// flag. A command environment replaces them, and keeps the id off the visible command line.
+    #[serde(skip)]
+    follows_beam_contract: bool,
+}
+
+impl Program {
+    pub fn from_beam(payload: ProcessPayload) -> Result<Self> {
+        ensure!(!payload.command.is_empty(), "its process environment has no command");
+        Ok(Self {
+            command: payload.command,
+            args: Vec::new(),
+            cwd: None,
+            env: payload.env,
+            follows_beam_contract: true,
+        })
+    }
+}
+
+#[tonic::async_trait]
+impl Launcher for Program {
+    async fn launch(&self, launch: Launch) -> Result<Box<dyn Instance>> {
+        let folder = tempfile::Builder::new()
+            .prefix("worker-")
+            .tempdir_in(&launch.scratch)
+            .context("cannot make a folder for a worker")?;
+        let mut command = Command::new(&self.command);
+        command.args(&self.args);
+        if self.follows_beam_contract {
+            command.arg(format!("--id={}", launch.worker_id));
+        } else {
+            command.env_clear();
+        }
+        command
+            .args(
+                ["provision", "logging", "artifact", "control"]
+                    .map(|service| format!("--{service}_endpoint={}", launch.endpoint)),
+            )
+            .arg(format!("--semi_persist_dir={}", folder.path().display()))
+            .envs(&self.env)
+            .env("WORKER_ID", &launch.worker_id)
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .process_group(0);
+        if let Some(cwd) = &self.cwd {
+            command.current_dir(cwd);
+        }
+        #[cfg(target_os = "linux")]
+        // SAFETY: the hook makes one system call, which is safe between fork and exec. The signal
+        // comes when the spawning thread ends, and the runtime's threads last as long as the server.
+        unsafe {
+            command.pre_exec(|| Ok(rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?));
+        }
+        let mut child = command.spawn().with_context(|| format!("cannot run '{}'", self.command))?;
+        let group = child.id().and_then(|id| Pid::from_raw(id as i32)).map(Group);
+        let output = Capture::start(&mut child, launch.console);
+        Ok(Box::new(Process { child, group, output, _folder: folder }))
+    }
+}
+
+/// Kills a worker and whatever it has started, when dropped.
+struct Group(Pid);
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        // It fails only if all of them have already ended.
+        let _ = rustix::process::kill_process_group(self.0, Signal::KILL);
+    }
+}
+
+struct Process {
+    child: Child,
+    group: Option<Group>,
+    output: Capture,
+    _folder: TempDir,
+}
+
+#[tonic::async_trait]
+impl Instance for Process {
+    async fn ended(&mut self) {
+        let _ = self.child.wait().await;
+    }
+
+    async fn stop(mut self: Box<Self>, grace: Duration) -> Option<String> {
+        let ending = match tokio::time::timeout(grace, self.child.wait()).await {
+            Ok(Ok(status)) => format!("It ended with {status}."),
+            _ => "It was still running, and was killed.".into(),
+        };
+        self.group = None;
+        self.ended().await;
+        Some(match self.output.finish().await.trim_end() {
+            "" => format!("{ending} It wrote no output."),
+            output => format!("{ending} Its last output:\n{output}"),
+        })
+    }
+}

@@ -1,0 +1,157 @@
+//! The runner's handle on one SDK worker.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use gantry_core::plan::{DescriptorId, EnvironmentId, Plan};
+use gantry_core::{Error, Result};
+use gantry_proto::fn_api::instruction_request::Request;
+use gantry_proto::fn_api::instruction_response::Response;
+use gantry_proto::fn_api::{Elements, InstructionRequest, InstructionResponse, ProcessBundleDescriptor};
+use parking_lot::Mutex;
+use tokio::sync::{mpsc, oneshot};
+use tokio_util::sync::CancellationToken;
+
+use super::exchange::Inbox;
+use crate::artifacts::Artifact;
+use crate::jobs::Job;
+
+/// What the workers of one environment of one job may see.
+pub struct Assignment {
+    pub job: Arc<Job>,
+    pub plan: Arc<Plan>,
+    pub environment: EnvironmentId,
+    pub artifacts: Vec<Artifact>,
+    /// Where they reach the Fn API.
+    pub url: String,
+    /// Starts every descriptor id, because some SDKs fetch descriptors without a worker id.
+    pub descriptor_secret: String,
+}
+
+impl Assignment {
+    pub fn descriptor_id(&self, descriptor: DescriptorId) -> String {
+        format!("{}{}", self.descriptor_secret, descriptor.0)
+    }
+
+    pub(super) fn descriptor(&self, id: &str) -> Option<ProcessBundleDescriptor> {
+        let index: usize = id.strip_prefix(&self.descriptor_secret)?.parse().ok()?;
+        self.plan.descriptors.get(index).filter(|descriptor| descriptor.environment == self.environment)?;
+        Some(self.plan.bind_descriptor(DescriptorId(index), id.into(), &self.url))
+    }
+}
+
+/// The receiving ends of a worker's outbound queues. Each goes to the first stream that claims it.
+pub(super) struct Unclaimed {
+    pub control: Option<mpsc::UnboundedReceiver<InstructionRequest>>,
+    pub data: Option<mpsc::Receiver<(String, Elements)>>,
+}
+
+pub struct Worker {
+    /// For messages, which must not show the secret.
+    pub name: String,
+    pub secret: String,
+    pub assignment: Arc<Assignment>,
+    pub connected: CancellationToken,
+    pub disconnected: CancellationToken,
+    /// Ends the control stream, which tells the SDK to tear down and leave.
+    pub dismissed: CancellationToken,
+    /// Ends every stream and every call.
+    pub(super) dead: CancellationToken,
+    cause_of_death: OnceLock<String>,
+    pub has_done_work: AtomicBool,
+    control: mpsc::UnboundedSender<InstructionRequest>,
+    /// Each message comes with the id of its bundle.
+    pub(super) data: mpsc::Sender<(String, Elements)>,
+    pub(super) unclaimed: Mutex<Unclaimed>,
+    pub(super) status_requests: OnceLock<mpsc::Sender<oneshot::Sender<String>>>,
+    pub(super) bundles: Mutex<HashMap<String, Inbox>>,
+    awaited: Mutex<HashMap<String, oneshot::Sender<InstructionResponse>>>,
+}
+
+impl Worker {
+    pub(super) fn new(name: String, assignment: Arc<Assignment>) -> Self {
+        let ((control, control_out), (data, data_out)) = (mpsc::unbounded_channel(), mpsc::channel(2));
+        let dead = CancellationToken::new();
+        Self {
+            name,
+            secret: crate::secret(),
+            assignment,
+            connected: CancellationToken::new(),
+            disconnected: CancellationToken::new(),
+            dismissed: dead.child_token(),
+            dead,
+            cause_of_death: OnceLock::new(),
+            has_done_work: AtomicBool::new(false),
+            control,
+            data,
+            unclaimed: Mutex::new(Unclaimed { control: Some(control_out), data: Some(data_out) }),
+            status_requests: OnceLock::new(),
+            bundles: Mutex::default(),
+            awaited: Mutex::default(),
+        }
+    }
+
+    /// Fails everything that waits for this worker, with `cause`.
+    pub fn declare_dead(&self, cause: String) {
+        self.cause_of_death.get_or_init(|| cause);
+        self.dead.cancel();
+    }
+
+    pub fn is_dead(&self) -> bool {
+        self.dead.is_cancelled()
+    }
+
+    pub(super) async fn death(&self) -> Error {
+        self.dead.cancelled().await;
+        Error::Worker(self.cause_of_death.get().cloned().unwrap_or_default())
+    }
+
+    /// LOOPBACK workers of several jobs can share a process, so ids are unique across the server.
+    pub(super) fn new_instruction_id() -> String {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        format!("instruction-{}", NEXT.fetch_add(1, Relaxed))
+    }
+
+    /// Sends the request at once. The response need not be awaited.
+    pub fn call(self: &Arc<Self>, request: Request) -> impl Future<Output = Result<Response>> + use<> {
+        self.call_as(Self::new_instruction_id(), request)
+    }
+
+    pub(super) fn call_as(
+        self: &Arc<Self>,
+        instruction_id: String,
+        request: Request,
+    ) -> impl Future<Output = Result<Response>> + use<> {
+        let (sender, response) = oneshot::channel();
+        self.awaited.lock().insert(instruction_id.clone(), sender);
+        // If the stream is gone, the worker is about to be declared dead.
+        let _ = self.control.send(InstructionRequest { instruction_id, request: Some(request) });
+        let worker = self.clone();
+        async move {
+            let InstructionResponse { error, response, .. } = tokio::select! {
+                biased;
+                Ok(response) = response => response,
+                error = worker.death() => return Err(error),
+            };
+            match response {
+                Some(response) if error.is_empty() => Ok(response),
+                None if error.is_empty() => Err(Error::Worker("the SDK sent an empty response".into())),
+                _ => Err(Error::Worker(error)),
+            }
+        }
+    }
+
+    pub(super) fn on_response(&self, response: InstructionResponse) {
+        if let Some(caller) = self.awaited.lock().remove(&response.instruction_id) {
+            let _ = caller.send(response);
+        }
+    }
+
+    pub(super) async fn status(&self) -> Option<String> {
+        let (sender, status) = oneshot::channel();
+        self.status_requests.get()?.try_send(sender).ok()?;
+        tokio::time::timeout(Duration::from_secs(5), status).await.ok()?.ok()
+    }
+}

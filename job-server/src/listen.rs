@@ -1,0 +1,102 @@
+//! Listeners, and who may talk to them.
+
+use std::collections::HashSet;
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use futures::Stream;
+use parking_lot::Mutex;
+use tokio::net::{TcpListener, TcpStream};
+use tonic::{Request, Status};
+
+/// gRPC's own limit. SDKs send elements and pipelines far above tonic's default.
+pub const LARGEST_MESSAGE: usize = i32::MAX as usize;
+
+pub async fn bind(address: SocketAddr, flag: &str) -> anyhow::Result<TcpListener> {
+    TcpListener::bind(address)
+        .await
+        .with_context(|| format!("cannot listen on {address}; choose another with {flag}"))
+}
+
+pub fn grpc_server() -> tonic::transport::Server {
+    tonic::transport::Server::builder()
+        .initial_stream_window_size(Some(8 << 20))
+        .initial_connection_window_size(Some(32 << 20))
+        .max_frame_size(Some(1 << 20))
+        .max_concurrent_streams(None)
+}
+
+/// The peers of connections that other users of this machine have made.
+#[derive(Clone, Default)]
+pub struct Strangers(Arc<Mutex<HashSet<SocketAddr>>>);
+
+impl Strangers {
+    /// They get an answer instead of a closed socket, so that their client shows the reason.
+    pub fn turn_away(&self, request: Request<()>) -> Result<Request<()>, Status> {
+        if request.remote_addr().is_some_and(|peer| self.0.lock().contains(&peer)) {
+            return Err(Status::permission_denied(
+                "this Gantry server takes jobs only from the user who started it",
+            ));
+        }
+        Ok(request)
+    }
+}
+
+/// Accepts connections, and notes in `strangers` those that another user made.
+pub fn connections(
+    listener: TcpListener,
+    strangers: Option<Strangers>,
+) -> impl Stream<Item = io::Result<TcpStream>> {
+    futures::stream::unfold((listener, strangers), |(listener, strangers)| async {
+        let stream = loop {
+            match accept(&listener, strangers.as_ref()).await {
+                Ok(stream) => break stream,
+                Err(error) => {
+                    tracing::warn!("cannot accept a connection: {error}");
+                    tokio::time::sleep(Duration::from_millis(100)).await;
+                }
+            }
+        };
+        Some((Ok(stream), (listener, strangers)))
+    })
+}
+
+async fn accept(listener: &TcpListener, strangers: Option<&Strangers>) -> io::Result<TcpStream> {
+    let (stream, peer) = listener.accept().await?;
+    stream.set_nodelay(true)?;
+    if let Some(Strangers(strangers)) = strangers {
+        let local = stream.local_addr()?;
+        if tokio::task::spawn_blocking(move || is_own_user(peer, local)).await? {
+            strangers.lock().remove(&peer);
+        } else {
+            strangers.lock().insert(peer);
+        }
+    }
+    Ok(stream)
+}
+
+#[cfg(target_os = "linux")]
+fn is_own_user(peer: SocketAddr, local: SocketAddr) -> bool {
+    use procfs::net::{self, TcpState};
+
+    let same =
+        |a: SocketAddr, b: SocketAddr| a.port() == b.port() && a.ip().to_canonical() == b.ip().to_canonical();
+    // The table is read in pieces, and can miss a socket when others close meanwhile.
+    let tables = [net::tcp6, net::tcp].into_iter().cycle().take(6);
+    let socket = tables.flat_map(|read| read().unwrap_or_default()).find(|socket| {
+        // A socket that its owner has closed shows as root's.
+        socket.state == TcpState::Established
+            && same(socket.local_address, peer)
+            && same(socket.remote_address, local)
+    });
+    socket.is_some_and(|socket| socket.uid == rustix::process::geteuid().as_raw())
+}
+
+/// Other systems do not tell who owns the far end of a TCP connection.
+#[cfg(not(target_os = "linux"))]
+fn is_own_user(_peer: SocketAddr, _local: SocketAddr) -> bool {
+    true
+}

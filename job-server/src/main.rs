@@ -1,0 +1,69 @@
+//! The `gantry` command.
+
+mod artifacts;
+mod config;
+mod engine;
+mod environments;
+mod fn_api;
+mod jobs;
+mod listen;
+mod options;
+mod serve;
+
+use std::io::IsTerminal;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use tracing_subscriber::EnvFilter;
+
+/// A portable Apache Beam runner.
+#[derive(Parser)]
+#[command(version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a job server that any Beam SDK can submit to.
+    Serve(config::Serve),
+    /// Serve the process at the other end of standard input, which must be a socket, until it closes.
+    #[command(hide = true)]
+    ServePrivate(config::Resources),
+}
+
+fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    // A private server shares the terminal with a client that already shows its jobs' messages.
+    let level = if matches!(command, Command::Serve(_)) { "warn,gantry=info" } else { "error" };
+    let filter = EnvFilter::try_from_env("GANTRY_LOG").unwrap_or_else(|_| level.into());
+    let is_terminal = std::io::stderr().is_terminal();
+    tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(std::io::stderr)
+        .with_ansi(is_terminal)
+        .with_target(false)
+        .init();
+
+    let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
+        let outcome = match command {
+            Command::Serve(config) => runtime.block_on(serve::public(config)),
+            Command::ServePrivate(resources) => runtime.block_on(serve::private(resources)),
+        };
+        runtime.shutdown_timeout(std::time::Duration::from_secs(1));
+        outcome
+    });
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("gantry: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// An id that nobody can guess.
+fn secret() -> String {
+    uuid::Uuid::new_v4().simple().to_string()
+}

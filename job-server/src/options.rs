@@ -1,0 +1,124 @@
+//! A job's pipeline options.
+
+use anyhow::{Context, Result};
+use gantry_proto::job::{PipelineOptionDescriptor, pipeline_option_type};
+use prost_types::value::Kind;
+use prost_types::{Struct, Value};
+
+const MASK: &str = "********";
+/// Anything shorter would be masked wherever it happens to occur in a log line.
+const SHORTEST_SECRET: usize = 6;
+
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    pub all: Struct,
+    secrets: Vec<String>,
+}
+
+impl Options {
+    pub fn new(all: Struct) -> Self {
+        let mut secrets = Vec::new();
+        mask(&mut all.clone(), &mut secrets);
+        secrets.retain(|secret| secret.len() >= SHORTEST_SECRET);
+        Self { all, secrets }
+    }
+
+    /// The options that the runner itself acts on.
+    pub fn described() -> Vec<PipelineOptionDescriptor> {
+        let count = |(name, description): (&str, &str)| PipelineOptionDescriptor {
+            name: name.into(),
+            r#type: pipeline_option_type::Enum::Integer.into(),
+            description: description.into(),
+            ..Default::default()
+        };
+        let counts = [
+            ("num_workers", "How many SDK workers to start in each environment."),
+            ("sdk_worker_parallelism", "The same as num_workers, if above 1."),
+            ("max_num_workers", "The most SDK workers to start in each environment."),
+        ];
+        counts.map(count).into()
+    }
+
+    fn get(&self, name: &str) -> Option<&Kind> {
+        self.all.fields.get(&format!("beam:option:{name}:v1"))?.kind.as_ref()
+    }
+
+    pub fn text(&self, name: &str) -> Option<&str> {
+        if let Kind::StringValue(text) = self.get(name)? { Some(text) } else { None }
+    }
+
+    pub fn flag(&self, name: &str) -> bool {
+        matches!(self.get(name), Some(Kind::BoolValue(true))) || self.text(name) == Some("true")
+    }
+
+    /// A positive number. SDKs send zero or -1 for one that is not set, and Python sends strings.
+    pub fn count(&self, name: &str) -> Result<Option<usize>> {
+        let number = match self.get(name) {
+            Some(Kind::NumberValue(number)) => *number,
+            Some(Kind::StringValue(text)) => {
+                text.parse().with_context(|| format!("option {name} is '{text}', which is not a number"))?
+            }
+            _ => 0.0,
+        };
+        Ok(Some(number as usize).filter(|count| *count > 0))
+    }
+
+    pub fn has_experiment(&self, name: &str) -> bool {
+        let is_it = |value: &Value| matches!(&value.kind, Some(Kind::StringValue(text)) if text == name);
+        matches!(self.get("experiments"), Some(Kind::ListValue(list)) if list.values.iter().any(is_it))
+    }
+
+    pub fn masked(&self) -> Struct {
+        let mut masked = self.all.clone();
+        mask(&mut masked, &mut Vec::new());
+        masked
+    }
+
+    /// Masks the values of secret options in text that a worker wrote.
+    pub fn redact(&self, text: String) -> String {
+        self.secrets
+            .iter()
+            .fold(text, |text, secret| if text.contains(secret) { text.replace(secret, MASK) } else { text })
+    }
+}
+
+fn looks_secret(name: &str) -> bool {
+    let name = name.to_lowercase().replace(['_', '-'], "");
+    let name = name.trim_end_matches(":v1");
+    [
+        "password",
+        "passwd",
+        "passphrase",
+        "secret",
+        "credential",
+        "apikey",
+        "accesskey",
+        "privatekey",
+        "connectionstring",
+    ]
+    .iter()
+    .any(|word| name.contains(word))
+        || name.ends_with("token")
+}
+
+fn mask(options: &mut Struct, secrets: &mut Vec<String>) {
+    for (name, value) in &mut options.fields {
+        mask_value(value, looks_secret(name), secrets);
+    }
+}
+
+fn mask_value(value: &mut Value, is_secret: bool, secrets: &mut Vec<String>) {
+    match &mut value.kind {
+        Some(Kind::StringValue(text)) if is_secret => secrets.push(std::mem::replace(text, MASK.into())),
+        Some(Kind::ListValue(list)) => {
+            list.values.iter_mut().for_each(|item| mask_value(item, is_secret, secrets))
+        }
+        Some(Kind::StructValue(nested)) => {
+            nested
+                .fields
+                .iter_mut()
+                .for_each(|(name, value)| mask_value(value, is_secret || looks_secret(name), secrets));
+        }
+        _ => {}
+    }
+}

@@ -1,0 +1,16 @@
+use std::{env, error::Error, fs, path::PathBuf};
+
+use prost::Message;
+
+fn main() -> Result<(), Box<dyn Error>> {
+    println!("cargo:rerun-if-changed=beam");
+    let descriptors = protox::compile(["beam/job.proto", "beam/fn_api.proto"], ["."])?;
+    fs::write(PathBuf::from(env::var("OUT_DIR")?).join("descriptors.bin"), descriptors.encode_to_vec())?;
+    // Ordered maps make plans, and equality of encoded messages, repeatable.
+    tonic_prost_build::configure()
+        .bytes(".")
+        .btree_map(".")
+        .include_file("beam.rs")
+        .compile_fds(descriptors)?;
+    Ok(())
+}

@@ -1,0 +1,135 @@
+use std::sync::Arc;
+
+use gantry_proto::fn_api::process_bundle_request::{CacheToken, cache_token};
+use gantry_proto::fn_api::state_key::Type as Key;
+use gantry_proto::fn_api::state_request::Request;
+use gantry_proto::fn_api::state_response::Response;
+use gantry_proto::fn_api::{StateAppendResponse, StateClearResponse, StateGetResponse, StateRequest};
+use parking_lot::Mutex;
+
+use crate::coder::wire;
+use crate::plan::{Node, NodeId, Plan};
+use crate::state::paging::{put_entry, spool_page, table_page};
+use crate::state::{Transaction, ViewSnapshot};
+use crate::store::{Block, Slice, Store};
+use crate::{Error, Result};
+
+/// Answers the state requests of one bundle.
+pub struct StateApi {
+    plan: Arc<Plan>,
+    node: NodeId,
+    store: Store,
+    views: Vec<Arc<ViewSnapshot>>,
+    /// The input, which may refer to large groups.
+    blocks: Vec<Block>,
+    transaction: Mutex<Option<Transaction>>,
+}
+
+impl StateApi {
+    pub(super) fn new(
+        (plan, node): (Arc<Plan>, NodeId),
+        store: Store,
+        views: Vec<Arc<ViewSnapshot>>,
+        input: &[Slice],
+        transaction: Option<Transaction>,
+    ) -> Self {
+        let blocks = input.iter().map(|slice| slice.block.clone()).collect();
+        Self { plan, node, store, views, blocks, transaction: Mutex::new(transaction) }
+    }
+
+    pub fn node(&self) -> &Node {
+        &self.plan[self.node]
+    }
+
+    pub(super) fn store(&self) -> &Store {
+        &self.store
+    }
+
+    /// Later requests for user state are refused.
+    pub(super) fn close(&self) -> Option<Transaction> {
+        self.transaction.lock().take()
+    }
+
+    pub fn cache_tokens(&self, user_state: Option<u64>) -> Result<Vec<CacheToken>> {
+        // Tokens share one cache in a worker, and transform ids may be all that keeps two stages apart.
+        let token = |kind, version: u64| CacheToken {
+            r#type: Some(kind),
+            token: format!("{}:{version}", self.node.0).into(),
+        };
+        let side_inputs = self.node().stage()?.side_inputs.iter().zip(&self.views).map(|(side, view)| {
+            let side = cache_token::SideInput {
+                transform_id: side.transform_id.clone(),
+                side_input_id: side.name.clone(),
+            };
+            token(cache_token::Type::SideInput(side), view.version)
+        });
+        let user_state =
+            user_state.map(|version| token(cache_token::Type::UserState(cache_token::UserState {}), version));
+        Ok(side_inputs.chain(user_state).collect())
+    }
+
+    /// Whether a request may read a lot, and so should not be served on an I/O thread.
+    pub fn is_bulky(request: &StateRequest) -> bool {
+        let key = request.state_key.as_ref().and_then(|key| key.r#type.as_ref());
+        !matches!(key, Some(Key::BagUserState(_) | Key::MultimapUserState(_) | Key::OrderedListUserState(_)))
+    }
+
+    pub fn serve(&self, request: &StateRequest) -> Result<Response> {
+        let key = request.state_key.as_ref().and_then(|key| key.r#type.as_ref());
+        let (Some(key), Some(request)) = (key, &request.request) else {
+            return Err(Error::Worker("a state request is incomplete, or of an unknown kind".into()));
+        };
+        if let Request::Get(get) = request
+            && let Some(page) = self.read_only(key, &get.continuation_token)?
+        {
+            return Ok(Response::Get(page));
+        }
+        let node = self.node();
+        let (Some(transaction), Some(stateful)) = (&mut *self.transaction.lock(), &node.stage()?.stateful)
+        else {
+            return Err(Error::Worker("this bundle has no user state, or has ended".into()));
+        };
+        Ok(match (transaction.serve(key, request, node, stateful, &self.store)?, request) {
+            (Some(page), _) => Response::Get(page),
+            (None, Request::Append(_)) => Response::Append(StateAppendResponse {}),
+            (None, _) => Response::Clear(StateClearResponse {}),
+        })
+    }
+
+    /// Reads a side input or a large group. Returns `None` for any other key.
+    fn read_only(&self, key: &Key, token: &[u8]) -> Result<Option<StateGetResponse>> {
+        let (transform, name, window) = match key {
+            Key::Runner(runner) => {
+                let wanted = u64::from_be_bytes(wire::array(&mut &runner.key[..])?);
+                let values = self.blocks.iter().find_map(|block| block.large_group(wanted));
+                let values = values
+                    .ok_or_else(|| Error::Worker("a large group was read outside its bundle".into()))?;
+                return spool_page(Some(values), token).map(Some);
+            }
+            Key::IterableSideInput(key) => (&key.transform_id, &key.side_input_id, &key.window),
+            Key::MultimapSideInput(key) => (&key.transform_id, &key.side_input_id, &key.window),
+            Key::MultimapKeysSideInput(key) => (&key.transform_id, &key.side_input_id, &key.window),
+            Key::MultimapKeysValuesSideInput(key) => (&key.transform_id, &key.side_input_id, &key.window),
+            _ => return Ok(None),
+        };
+        let mut side_inputs = self.node().stage()?.side_inputs.iter().zip(&self.views);
+        let (side, view) = side_inputs
+            .find(|(side, _)| side.transform_id == *transform && side.name == *name)
+            .ok_or_else(|| Error::Worker(format!("this stage has no side input named '{name}'")))?;
+        let coder = &self.plan[side.view].input;
+        let Some(contents) = view.windows.get(&coder.window.read(&mut &window[..])?.owned()) else {
+            return Ok(Some(StateGetResponse::default()));
+        };
+        let by_key = || contents.by_key(coder, &self.store);
+        let page = match key {
+            Key::MultimapSideInput(key) => spool_page(by_key()?.get(&key.key[..]), token),
+            Key::MultimapKeysValuesSideInput(_) => table_page(&*by_key()?, (&[], None), token, put_entry),
+            Key::MultimapKeysSideInput(_) => table_page(&*by_key()?, (&[], None), token, |key, _, output| {
+                output.extend_from_slice(key);
+                Ok(())
+            }),
+            _ => spool_page(Some(&contents.values), token),
+        };
+        page.map(Some)
+    }
+}

@@ -1,0 +1,28 @@
+use std::fmt;
+
+use super::{NodeKind, Plan};
+
+/// One line for each node, with the transforms of a stage below it.
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (index, node) in self.nodes.iter().enumerate() {
+            let kind = match &node.kind {
+                NodeKind::Impulse => "impulse",
+                NodeKind::Scripted => "test stream",
+                NodeKind::Group(_) => "group",
+                NodeKind::View => "side input of",
+                NodeKind::Stage(_) if node.stateful().is_some() => "stateful stage",
+                NodeKind::Stage(_) if node.splittable().is_some() => "splittable stage",
+                NodeKind::Stage(_) => "stage",
+            };
+            write!(f, "{index}: {kind} {}", node.name)?;
+            node.producers.iter().try_for_each(|producer| write!(f, " <- {}", producer.0))?;
+            node.side_inputs().iter().try_for_each(|side| write!(f, " (reads {})", side.view.0))?;
+            writeln!(f)?;
+            for transform in node.as_stage().map_or(&[][..], |stage| &stage.transforms[1..]) {
+                writeln!(f, "     {transform}")?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,190 @@
+//! Decides what runs where and when. It owns no socket and no clock: the caller reports events,
+//! passes the time to [`Scheduler::poll`], and carries out the actions that come back.
+//!
+//! Every node has an input watermark, which its waiting and running input holds back, and an output
+//! watermark, which its timers and open windows also hold. A task's effects enter in one call to
+//! [`Scheduler::commit`], or not at all. The job is finished when every watermark has ended.
+
+mod claim;
+mod dispatch;
+mod gate;
+mod input;
+mod keyed;
+mod node;
+mod plain;
+mod scripts;
+mod splits;
+mod view;
+mod workers;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+pub use input::MOST_ATTEMPTS;
+pub use splits::{CHECKPOINT_AFTER, SplitRequest};
+
+use crate::plan::{EnvironmentId, NodeId, Plan};
+use crate::task::{Commit, Split, Task, TaskId, WorkerId};
+use crate::time::{END, Millis, earliest};
+use claim::Claim;
+use node::NodeState;
+use scripts::Scripts;
+use workers::Workers;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// How many tasks that need no SDK may run at once.
+    pub native_tasks: usize,
+    /// The most input in one bundle. A node pauses while a consumer has twice this waiting.
+    pub bundle_bytes: usize,
+}
+
+#[derive(Debug)]
+pub enum Action {
+    Run(Task),
+    Split(SplitRequest),
+}
+
+/// A task has failed for the last time, and so has the job.
+#[derive(Debug, PartialEq)]
+pub struct GaveUp {
+    pub node: NodeId,
+    pub first_error: Arc<str>,
+}
+
+struct Running {
+    node: NodeId,
+    worker: Option<WorkerId>,
+    claim: Claim,
+}
+
+pub struct Scheduler {
+    plan: Arc<Plan>,
+    limits: Limits,
+    nodes: Vec<NodeState>,
+    workers: Workers,
+    running: BTreeMap<TaskId, Running>,
+    scripts: Scripts,
+    draining: bool,
+    tasks_started: u64,
+}
+
+impl Scheduler {
+    pub fn new(plan: Arc<Plan>, limits: Limits) -> Self {
+        Self {
+            nodes: plan.nodes.iter().map(NodeState::new).collect(),
+            workers: Workers::default(),
+            running: BTreeMap::new(),
+            scripts: Scripts::new(&plan.scripts),
+            draining: false,
+            tasks_started: 0,
+            plan,
+            limits,
+        }
+    }
+
+    /// `slots` is how many cores the worker can use.
+    pub fn add_worker(&mut self, id: WorkerId, environment: EnvironmentId, slots: usize) {
+        self.workers.add(id, environment, slots);
+    }
+
+    /// The worker gets no more tasks. Those that it has must still be reported.
+    pub fn remove_worker(&mut self, id: WorkerId) {
+        self.workers.remove(id);
+    }
+
+    /// Moves watermarks and returns what to do now. Call it after every event, and at each deadline.
+    pub fn poll(&mut self, now: Millis) -> Vec<Action> {
+        let mut actions = Vec::new();
+        loop {
+            self.advance_watermarks(now);
+            self.dispatch(now, &mut actions);
+            // Test streams wait for the whole pipeline to come to rest between events.
+            let clock = self.scripts.clock(now);
+            let at_rest = || self.running.is_empty() && !self.nodes.iter().any(|node| node.has_work(clock));
+            if !(self.scripts.is_playing() && at_rest()) {
+                break;
+            }
+            self.scripts.play_next(&mut self.nodes, now);
+        }
+        self.request_splits(now, &mut actions);
+        actions
+    }
+
+    /// When to poll again if nothing happens before. `now` is that of the last poll.
+    pub fn next_deadline(&self, now: Millis) -> Option<Millis> {
+        let clock = self.scripts.clock(now);
+        let timers = self.nodes.iter().filter_map(|node| node.next_timer(clock)).min();
+        let resumes = self.nodes.iter().filter_map(NodeState::next_resume).min();
+        let splits = self
+            .running
+            .values()
+            .filter_map(|running| running.claim.split_due())
+            .filter(|due| *due > now)
+            .min();
+        earliest(earliest(timers.and_then(|time| self.scripts.to_wall_clock(time)), resumes), splits)
+    }
+
+    fn advance_watermarks(&mut self, now: Millis) {
+        let clock = self.scripts.clock(now);
+        for id in self.plan.ids() {
+            let (earlier, rest) = self.nodes.split_at_mut(id.0);
+            rest[0].advance(&self.plan[id], earlier, now, clock);
+        }
+    }
+
+    pub fn commit(&mut self, task: TaskId, mut commit: Commit, now: Millis) {
+        let Some(running) = self.finish(task) else { return };
+        for delivery in commit.deliveries.drain(..) {
+            self.nodes[delivery.to.0].receive(delivery.label, delivery.block, now, self.scripts.clock(now));
+        }
+        self.nodes[running.node.0].commit(running.claim, commit, now);
+    }
+
+    /// Puts a failed task's input back for another attempt, if it has one left.
+    pub fn fail(&mut self, task: TaskId, error: &str) -> Result<(), GaveUp> {
+        let Some(Running { node, worker, claim }) = self.finish(task) else { return Ok(()) };
+        self.workers.invalidate_cache(worker, node);
+        match self.nodes[node.0].put_back(claim, Some(error)) {
+            Some(first_error) => Err(GaveUp { node, first_error }),
+            None => Ok(()),
+        }
+    }
+
+    /// A split request failed, so nobody knows how much of the bundle was done. It runs again
+    /// without using up an attempt, and its stage is not asked to split any more.
+    pub fn redo_unsplit(&mut self, task: TaskId) {
+        let Some(Running { node, claim, .. }) = self.finish(task) else { return };
+        self.nodes[node.0].can_split = false;
+        self.nodes[node.0].put_back(claim, None);
+    }
+
+    fn finish(&mut self, task: TaskId) -> Option<Running> {
+        let running = self.running.remove(&task)?;
+        self.workers.release(running.worker, running.node);
+        Some(running)
+    }
+
+    /// The answer to a [`SplitRequest`]. It must come before the task's commit or failure.
+    pub fn split_answered(&mut self, task: TaskId, split: Option<Split>, now: Millis) {
+        if let Some(running) = self.running.get_mut(&task) {
+            self.nodes[running.node.0].split(&mut running.claim, split, now);
+        }
+    }
+
+    /// Stops sources, so that watermarks end and all windows and timers fire.
+    pub fn drain(&mut self, now: Millis) {
+        self.draining = true;
+        self.scripts.skip_to_end(&mut self.nodes, now);
+        self.nodes.iter_mut().for_each(NodeState::drain);
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.running.is_empty() && self.nodes.iter().all(|node| node.output == END)
+    }
+
+    /// A node's input and output watermarks.
+    pub fn watermarks(&self, node: NodeId) -> (Millis, Millis) {
+        (self.nodes[node.0].input, self.nodes[node.0].output)
+    }
+}

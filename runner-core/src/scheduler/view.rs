@@ -1,0 +1,118 @@
+//! A side input: which of its windows are ready, and what they show.
+//!
+//! A window is published when the watermark passes it or its trigger fires. Each later publication
+//! adds to an accumulating side input, and replaces a discarding one.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::coder::{Pane, Timing, Window};
+use crate::state::{ViewContents, ViewSnapshot};
+use crate::store::Block;
+use crate::task::Label;
+use crate::time::{END, MIN_TIMESTAMP, Millis, earliest};
+use crate::windowing::{Moment, Trigger, TriggerState, Windowing};
+
+type Panes = Vec<(Option<Pane>, Block)>;
+
+struct WindowView {
+    shown: Panes,
+    trigger: TriggerState,
+}
+
+pub struct View {
+    windowing: Windowing,
+    watermark: Millis,
+    windows: BTreeMap<Window, WindowView>,
+    /// What has arrived since each window was last published, and when the first of it did.
+    fresh: BTreeMap<Window, (Millis, Panes)>,
+    pub snapshot: Arc<ViewSnapshot>,
+}
+
+impl View {
+    pub fn new(windowing: Windowing) -> Self {
+        Self {
+            windowing,
+            watermark: MIN_TIMESTAMP,
+            windows: BTreeMap::new(),
+            fresh: BTreeMap::new(),
+            snapshot: Arc::default(),
+        }
+    }
+
+    pub fn receive(&mut self, label: Label, block: Block, clock: Millis) {
+        let (window, trigger) = (label.window.unwrap_or_else(Window::global), &self.windowing.trigger);
+        let state = self
+            .windows
+            .entry(window.clone())
+            .or_insert_with(|| WindowView { shown: Vec::new(), trigger: trigger.start() });
+        trigger.on_elements(&mut state.trigger, block.count() as i64, clock);
+        self.fresh.entry(window).or_insert((clock, Vec::new())).1.push((label.pane, block));
+    }
+
+    pub fn advance(&mut self, watermark: Millis, clock: Millis) {
+        self.watermark = watermark;
+        let Windowing { trigger, accumulating, .. } = &self.windowing;
+        let moment = Moment { past_window_end: false, now: clock };
+        self.fresh.retain(|window, (since, fresh)| {
+            let Some(state) = self.windows.get_mut(window) else { return false };
+            let is_complete = watermark > window.max_timestamp;
+            if !is_complete {
+                // A window that will be complete some day waits one tick, in case that day is now.
+                if !(window.is_global() || clock > *since) || !trigger.should_fire(&state.trigger, moment) {
+                    return true;
+                }
+                trigger.on_fire(&mut state.trigger, moment);
+            }
+            let is_whole_window = is_complete && state.shown.is_empty();
+            if !accumulating && *trigger != Trigger::default() {
+                state.shown.clear();
+            }
+            state.shown.append(fresh);
+            if (*accumulating || !is_whole_window) && is_one_value_updated(&state.shown) {
+                state.shown.drain(..state.shown.len() - 1);
+            }
+            let snapshot = Arc::make_mut(&mut self.snapshot);
+            snapshot.version += 1;
+            let values = state.shown.iter().map(|(_, block)| block.clone()).collect();
+            snapshot.windows.insert(window.clone(), Arc::new(ViewContents::new(values)));
+            false
+        });
+    }
+
+    pub fn is_complete(&self) -> bool {
+        self.watermark == END
+    }
+
+    pub fn is_ready(&self, window: &Window) -> bool {
+        self.watermark > window.max_timestamp || self.snapshot.windows.contains_key(window)
+    }
+
+    pub fn next_timer(&self, clock: Millis) -> Option<Millis> {
+        let next = |(window, (since, _)): (&Window, &(Millis, Panes))| {
+            let deadline = self.windowing.trigger.next_deadline(&self.windows.get(window)?.trigger, clock);
+            earliest(deadline, Some(since + 1).filter(|tick| *tick > clock))
+        };
+        self.fresh.iter().filter_map(next).min()
+    }
+
+    /// Frees the windows that end before `horizon`.
+    pub fn forget_before(&mut self, horizon: Millis) {
+        if self.windows.first_key_value().is_some_and(|(first, _)| first.max_timestamp < horizon) {
+            let first_kept = Window::first_ending_at(horizon);
+            self.windows = self.windows.split_off(&first_kept);
+            let snapshot = Arc::make_mut(&mut self.snapshot);
+            snapshot.windows = snapshot.windows.split_off(&first_kept);
+        }
+    }
+}
+
+/// Whether these are successive panes of one value each, as a global combine emits them. Only the
+/// latest counts, and a singleton side input would reject the rest.
+fn is_one_value_updated(panes: &Panes) -> bool {
+    let index = |(pane, block): &(Option<Pane>, Block)| {
+        pane.filter(|pane| pane.timing != Timing::Unknown && block.count() == 1).map(|pane| pane.index)
+    };
+    panes.len() > 1
+        && panes.windows(2).all(|pair| index(&pair[0]).zip(index(&pair[1])).is_some_and(|(a, b)| a < b))
+}

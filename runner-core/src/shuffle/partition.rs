@@ -1,0 +1,136 @@
+//! Cuts a stream of elements into labelled blocks.
+
+use std::sync::Arc;
+
+use hashbrown::HashMap;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::Routing;
+use crate::Result;
+use crate::coder::Element;
+use crate::store::{Block, BlockBuilder, PAGE_BYTES, Spool, Store};
+use crate::task::{Label, ShardId};
+
+pub const SHARDS: usize = 128;
+
+/// Every shard has a block under construction, so these are kept smaller than others.
+const KEYED_BLOCK_BYTES: usize = 64 << 10;
+/// The most that unfinished blocks may hold when there is one for each of many windows.
+const UNFINISHED_BYTES: usize = SHARDS * KEYED_BLOCK_BYTES;
+
+/// The key group of an encoded key.
+#[inline]
+pub fn shard_of(key: &[u8]) -> ShardId {
+    subshard_of(key, 0)
+}
+
+#[inline]
+fn subshard_of(key: &[u8], depth: u64) -> ShardId {
+    ShardId((xxh3_64_with_seed(key, depth) % SHARDS as u64) as u8)
+}
+
+pub struct Partitioner {
+    routing: Routing,
+    /// Each depth hashes keys independently, to divide a shard further.
+    depth: u64,
+    store: Store,
+    /// Indexed by shard, unless routing is by window.
+    open: Vec<(Label, BlockBuilder)>,
+    open_by_label: HashMap<Label, usize>,
+    open_bytes: usize,
+    /// Neighbours tend to share a label.
+    last_used: usize,
+    sealed: Vec<(Label, Block)>,
+}
+
+impl Partitioner {
+    pub fn new(routing: Routing, depth: u64, store: Store) -> Self {
+        let shards = match routing {
+            Routing::Anywhere => 1,
+            Routing::ByKey => SHARDS as u8,
+            _ => 0,
+        };
+        let open = (0..shards)
+            .map(|shard| (Label { shard: ShardId(shard), ..Label::default() }, BlockBuilder::default()));
+        Self {
+            routing,
+            depth,
+            store,
+            open: open.collect(),
+            open_by_label: HashMap::new(),
+            open_bytes: 0,
+            last_used: 0,
+            sealed: Vec::new(),
+        }
+    }
+
+    pub fn routing(&self) -> Routing {
+        self.routing
+    }
+
+    #[inline]
+    pub fn push(&mut self, element: &Element) -> Result<()> {
+        let (index, limit) = match self.routing {
+            Routing::Anywhere => (0, PAGE_BYTES),
+            Routing::ByKey => (subshard_of(element.key, self.depth).0.into(), KEYED_BLOCK_BYTES),
+            _ => return self.push_by_window(element),
+        };
+        // Sealing first keeps the buffer from doubling for its last element.
+        if self.open[index].1.bytes().len() + element.encoded.len() > limit {
+            self.seal(index, None)?;
+        }
+        self.open[index].1.push(element);
+        Ok(())
+    }
+
+    fn push_by_window(&mut self, element: &Element) -> Result<()> {
+        for window in element.windows {
+            let label = Label {
+                shard: if self.routing == Routing::ByKeyAndWindow {
+                    shard_of(element.key)
+                } else {
+                    ShardId(0)
+                },
+                window: Some(window.owned()),
+                pane: (self.routing == Routing::ValuesByPane).then_some(element.pane),
+            };
+            if self.open.get(self.last_used).is_none_or(|(last, _)| *last != label) {
+                self.last_used = *self.open_by_label.entry(label).or_insert_with_key(|label| {
+                    self.open.push((label.clone(), BlockBuilder::default()));
+                    self.open.len() - 1
+                });
+            }
+            let buffer = self.open[self.last_used].1.add(1, element.hold());
+            match self.routing {
+                Routing::Values | Routing::ValuesByPane => buffer.extend_from_slice(element.payload()),
+                _ => element.put_in(*window, buffer),
+            }
+            self.open_bytes += element.encoded.len();
+            if buffer.len() >= PAGE_BYTES {
+                self.seal(self.last_used, None)?;
+            }
+        }
+        if self.open_bytes > UNFINISHED_BYTES {
+            self.seal_all(None)?;
+        }
+        Ok(())
+    }
+
+    fn seal(&mut self, index: usize, large_group: Option<&(u64, Arc<Spool>)>) -> Result<()> {
+        let (label, builder) = &mut self.open[index];
+        if builder.count() > 0 {
+            self.sealed.push((label.clone(), builder.seal_with(&self.store, large_group.cloned())?));
+        }
+        Ok(())
+    }
+
+    pub fn seal_all(&mut self, large_group: Option<&(u64, Arc<Spool>)>) -> Result<()> {
+        self.open_bytes = 0;
+        (0..self.open.len()).try_for_each(|index| self.seal(index, large_group))
+    }
+
+    pub fn finish(mut self) -> Result<Vec<(Label, Block)>> {
+        self.seal_all(None)?;
+        Ok(self.sealed)
+    }
+}

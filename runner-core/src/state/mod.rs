@@ -1,0 +1,11 @@
+//! What SDKs reach through the state API: user state and timers, and side inputs.
+
+mod cell;
+pub(crate) mod paging;
+mod transaction;
+mod user;
+mod view;
+
+pub use cell::StateShard;
+pub(crate) use transaction::Transaction;
+pub use view::{ViewContents, ViewSnapshot};

@@ -1,0 +1,131 @@
+//! Bags, multimaps and ordered lists, as rows of a cell's table.
+//!
+//! A row's key is the number of its state, followed by nothing for a bag, the map key for a
+//! multimap, or the sort key for an ordered list.
+
+use gantry_proto::fn_api::StateGetResponse;
+use gantry_proto::fn_api::state_key::Type as Key;
+use gantry_proto::fn_api::state_request::Request;
+
+use super::Transaction;
+use super::paging::{put_entry, spool_page, table_page};
+use crate::agenda::Address;
+use crate::coder::{Shape, wire};
+use crate::plan::{Node, Stateful};
+use crate::store::Store;
+use crate::{Error, Result};
+
+const PREFIX_BYTES: usize = size_of::<u32>();
+
+enum Target<'a> {
+    List { map_key: &'a [u8] },
+    MapKeys,
+    MapEntries,
+    Range(i64, i64),
+}
+
+impl Transaction {
+    /// Serves a request for user state. Only a get has an answer.
+    pub fn serve(
+        &mut self,
+        key: &Key,
+        request: &Request,
+        node: &Node,
+        stateful: &Stateful,
+        store: &Store,
+    ) -> Result<Option<StateGetResponse>> {
+        macro_rules! at {
+            ($key:ident, $target:expr) => {
+                (&$key.user_state_id, &$key.window, &$key.key, $target)
+            };
+        }
+        let (name, window, key, target) = match key {
+            Key::BagUserState(key) => at!(key, Target::List { map_key: &[] }),
+            Key::MultimapUserState(key) => at!(key, Target::List { map_key: &key.map_key }),
+            Key::MultimapKeysUserState(key) => at!(key, Target::MapKeys),
+            Key::MultimapEntriesUserState(key) => at!(key, Target::MapEntries),
+            Key::OrderedListUserState(key) => {
+                at!(
+                    key,
+                    key.range.map_or(Target::Range(i64::MIN, i64::MAX), |range| Target::Range(
+                        range.start,
+                        range.end
+                    ))
+                )
+            }
+            _ => return Err(Error::Worker("this kind of state is read-only".into())),
+        };
+        let number = stateful.states.iter().position(|state| state.name == *name);
+        let number =
+            number.ok_or_else(|| Error::Worker(format!("the DoFn declares no state named '{name}'")))?;
+        let value_shape = stateful.states[number].map_value.as_ref();
+        let address =
+            &Address { window: node.input.window.read(&mut &window[..])?.owned(), key: key[..].into() };
+
+        let row = |suffix: &[u8]| [&(number as u32).to_be_bytes(), suffix].concat();
+        let sorted_row = |sort_key: i64| {
+            let mut row = row(&[]);
+            wire::put_timestamp(&mut row, sort_key);
+            row
+        };
+        let (start, end) = match target {
+            Target::List { map_key } => (row(map_key), row(&[map_key, &[0]].concat())),
+            Target::MapKeys | Target::MapEntries => (row(&[]), (number as u32 + 1).to_be_bytes().to_vec()),
+            Target::Range(start, end) => (sorted_row(start), sorted_row(end)),
+        };
+
+        match (request, target) {
+            (Request::Clear(_), _) => self.clear(address, &start, &end)?,
+            (Request::Append(append), Target::List { .. }) => {
+                let count = value_shape.map_or(Ok(1), |shape| count_values(shape, &append.data))?;
+                self.append(address, &start, |values| values.extend(&append.data, count, store))?;
+            }
+            (Request::Append(append), Target::Range(..)) => {
+                let input = &mut &append.data[..];
+                while !input.is_empty() {
+                    let entry = *input;
+                    let sort_key = wire::varint(input)?;
+                    wire::prefixed(input)?;
+                    self.append(address, &sorted_row(sort_key), |values| {
+                        values.push(wire::consumed(entry, input), store)
+                    })?;
+                }
+            }
+            (Request::Append(_), _) => {
+                return Err(Error::Worker("a multimap takes appends under a map key only".into()));
+            }
+            (Request::Get(_), Target::MapEntries) if value_shape.is_none() => {
+                return Err(Error::Worker(format!(
+                    "the entries of '{name}' cannot be listed: its value coder is not a standard one"
+                )));
+            }
+            (Request::Get(get), target) => {
+                let token = &get.continuation_token;
+                let page = self.read(address, |table| match target {
+                    Target::List { .. } => spool_page(table.get(&start[..]), token),
+                    _ => table_page(table, (&start, Some(&end)), token, |row, values, output| match target {
+                        Target::MapKeys => {
+                            output.extend_from_slice(&row[PREFIX_BYTES..]);
+                            Ok(())
+                        }
+                        Target::MapEntries => put_entry(&row[PREFIX_BYTES..], values, output),
+                        _ => values.put_all(output),
+                    }),
+                });
+                return page.map(Some);
+            }
+        }
+        Ok(None)
+    }
+}
+
+fn count_values(shape: &Shape, mut values: &[u8]) -> Result<usize> {
+    let mut count = 0;
+    while !values.is_empty() {
+        if shape.take(&mut values)?.is_empty() {
+            return Err(Error::Malformed("state has bytes that its coder does not account for"));
+        }
+        count += 1;
+    }
+    Ok(count)
+}
