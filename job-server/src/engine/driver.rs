@@ -133,7 +133,7 @@ impl Driver {
                 match action {
                     Action::Run(task) => self.start(task),
                     Action::Split(request) => {
-                        drop(self.running.get(&request.task).map(|(_, splits)| splits.send(request)))
+                        let _ = self.running.get(&request.task).map(|(_, splits)| splits.send(request));
                     }
                 }
             }

@@ -37,7 +37,8 @@ impl BeamFnLogging for Workers {
 }
 
 /// The Python harness says these in every healthy job, or again in a response that it sends.
-const NOISE: [&str; 3] = ["Discarding unparseable args", "No session file found", "Error processing instruction"];
+const NOISE: [&str; 3] =
+    ["Discarding unparseable args", "No session file found", "Error processing instruction"];
 
 fn importance(entry: &LogEntry) -> Importance {
     let is_harness = entry.log_location.contains("apache_beam/runners/worker/");

@@ -5,8 +5,10 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use gantry_proto::pipeline::{self as pb, is_bounded};
 use gantry_proto::urn::{requirement, transform as urn};
 
+use prost::Message;
+
 use super::coders::Coders;
-use super::{decode, order, refuse, within};
+use super::{decode, order, python, refuse, within};
 use crate::Result;
 use crate::coder::ElementCoder;
 use crate::windowing::{OutputTime, Windowing};
@@ -64,6 +66,15 @@ impl Step {
 
     pub fn side_collections(&self) -> impl Iterator<Item = &String> {
         self.pardo.side_inputs.keys().map(|name| &self.transform.inputs[name])
+    }
+
+    /// Its id and its transform, with the changes that were made to `pardo`.
+    pub fn into_transform(mut self) -> (String, pb::PTransform) {
+        if let Some(spec) = self.transform.spec.as_mut().filter(|_| self.pardo != pb::ParDoPayload::default())
+        {
+            spec.payload = self.pardo.encode_to_vec().into();
+        }
+        (self.id, self.transform)
     }
 
     pub fn processes_restrictions(&self) -> bool {
@@ -243,7 +254,11 @@ impl Graph {
 
     pub fn windowing(&mut self, collection: &str) -> Result<Windowing> {
         let window = self.element_coder(collection)?.window;
-        Windowing::from_proto(self.strategy(collection)?, window)
+        let strategy = self.strategy(collection)?;
+        Ok(python::windowing(
+            Windowing::from_proto(strategy, window)?,
+            self.environments.get(&strategy.environment_id),
+        ))
     }
 
     pub fn wire_coder(&mut self, collection: &str) -> Result<String> {

@@ -12,6 +12,7 @@ mod fuse;
 mod leaves;
 mod nodes;
 mod order;
+mod python;
 mod script;
 mod stage;
 

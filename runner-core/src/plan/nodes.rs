@@ -5,7 +5,7 @@ use gantry_proto::urn::{self, coder};
 use super::descriptor::{Descriptors, Port, WindowHelper};
 use super::fuse::{Draft, Kind};
 use super::leaves::{Graph, Step};
-use super::{Group, Node, NodeId, NodeKind, Output, Plan, script, stage, within};
+use super::{Group, Node, NodeId, NodeKind, Output, Plan, python, script, stage, within};
 use crate::Result;
 use crate::coder::WindowCoder;
 use crate::shuffle::Routing;
@@ -158,7 +158,7 @@ fn merger(graph: &mut Graph, group: &Step, collection: &str) -> Result<WindowHel
     Ok(WindowHelper {
         name: format!("{}/MergeWindows", group.name()),
         urn: urn::transform::MERGE_WINDOWS,
-        function: strategy.window_fn.unwrap_or_default(),
+        function: python::window_fn_for_merging(strategy.window_fn.unwrap_or_default()),
         environment_id: strategy.environment_id,
         answer: graph.coders.add(coder::KV, &[&windows, &merges]),
         question: windows,

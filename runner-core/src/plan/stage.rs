@@ -2,12 +2,11 @@
 
 use gantry_proto::pipeline::{self as pb, state_spec::Spec, time_domain};
 use gantry_proto::urn::{self, coder};
-use prost::Message;
 
 use super::descriptor::{Contents, Descriptors, Port, WindowHelper};
 use super::expand::part_of;
 use super::leaves::{Graph, Step};
-use super::{NodeId, SideInput, Splittable, Stage, State, Stateful, TimerFamily, refuse, within};
+use super::{NodeId, SideInput, Splittable, Stage, State, Stateful, TimerFamily, python, refuse, within};
 use crate::Result;
 use crate::coder::WindowCoder;
 
@@ -27,6 +26,9 @@ pub fn build(
             side_inputs.push(within(step.name(), side_input)?);
             // The collection may also be a main input here, where its coder must stay as it is.
             let side = &step.transform.inputs[&name];
+            if !graph.is_batch(side) && graph.element_coder(side)?.window == WindowCoder::Global {
+                step.pardo.side_inputs.entry(name.clone()).and_modify(python::keep_global_side_input_fresh);
+            }
             let copy =
                 graph.add_collection(format!("{side}:side"), side, graph.collections[side].coder_id.clone());
             step.transform.inputs.insert(name, copy.clone());
@@ -44,7 +46,7 @@ pub fn build(
         .transpose()?;
     let has_timers = !root.pardo.timer_family_specs.is_empty();
     let names = steps.iter().map(|step| step.name().to_owned()).collect();
-    let transforms = steps.into_iter().map(|step| (step.id, step.transform)).collect();
+    let transforms = steps.into_iter().map(Step::into_transform).collect();
     let descriptor =
         descriptors.add(graph, Contents { transforms, source, sinks, on_the_wire, has_timers })?;
     Ok(Stage { descriptor, transforms: names, side_inputs, stateful, splittable })
@@ -94,7 +96,6 @@ fn stateful(graph: &mut Graph, root: &mut Step, input: &str) -> Result<Stateful>
         };
         timer_families.push(TimerFamily { name: name.clone(), in_event_time });
     }
-    root.transform.spec = Some(pb::FunctionSpec::new(root.transform.urn(), root.pardo.encode_to_vec()));
 
     let mut states = Vec::new();
     for (name, state) in &root.pardo.state_specs {
@@ -135,7 +136,7 @@ fn splittable(
     // Side input requests name the transform, so it goes by the id of the step that it stands in for.
     truncate.id = root.id.clone();
     let contents = Contents {
-        transforms: vec![(truncate.id, truncate.transform)],
+        transforms: vec![truncate.into_transform()],
         source: source.clone(),
         sinks: vec![(output, wire_coder.clone())],
         on_the_wire: on_the_wire.to_vec(),

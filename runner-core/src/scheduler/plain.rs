@@ -107,6 +107,10 @@ impl PlainQueue {
 
     /// Takes back what a bundle gave up. From here on, a retry replays only what it kept.
     pub fn split(&mut self, claim: &mut PlainClaim, split: Split, holds: &mut Holds, now: Millis) {
+        if split.residual_start <= claim.whole.count() {
+            // The worker has not yet reached the element that an earlier split divided.
+            self.ready.prepend(std::mem::take(&mut claim.parts));
+        }
         let kept = claim.whole.take_count(split.primary_end);
         claim.whole.take_count(split.residual_start.saturating_sub(split.primary_end));
         self.ready.prepend(std::mem::replace(&mut claim.whole, kept));

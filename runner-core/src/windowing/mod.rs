@@ -49,6 +49,8 @@ pub struct Windowing {
     pub allowed_lateness: Millis,
     pub emits_empty_on_time_pane: bool,
     pub emits_empty_closing_pane: bool,
+    /// Whether a window's expiry can emit an empty on-time pane that its trigger did not ask for.
+    pub expiry_counts_as_on_time: bool,
 }
 
 impl Windowing {
@@ -76,6 +78,7 @@ impl Windowing {
             emits_empty_on_time_pane: strategy.on_time_behavior()
                 != pb::on_time_behavior::Enum::FireIfNonempty,
             emits_empty_closing_pane: strategy.closing_behavior() == pb::closing_behavior::Enum::EmitAlways,
+            expiry_counts_as_on_time: true,
         })
     }
 

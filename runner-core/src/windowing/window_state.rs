@@ -88,11 +88,11 @@ impl WindowState {
         let moment = Moment { past_window_end: watermark > self.max_timestamp, now };
         let was_past_end = std::mem::replace(&mut self.past_end, moment.past_window_end);
         let expired = watermark > windowing.expiry(self.max_timestamp);
-        if !expired {
-            if !windowing.trigger.should_fire(trigger, moment) {
-                return None;
-            }
+        let triggered = windowing.trigger.should_fire(trigger, moment);
+        if triggered {
             windowing.trigger.on_fire(trigger, moment);
+        } else if !expired {
+            return None;
         }
         let is_last = expired || windowing.trigger.is_finished(trigger);
         if is_last {
@@ -107,7 +107,9 @@ impl WindowState {
             Timing::Late
         };
         let worth_emitting = std::mem::take(&mut self.has_unfired_values)
-            || (timing == Timing::OnTime && windowing.emits_empty_on_time_pane)
+            || (timing == Timing::OnTime
+                && windowing.emits_empty_on_time_pane
+                && (triggered || windowing.expiry_counts_as_on_time))
             || (is_last && windowing.emits_empty_closing_pane);
         let keeps_values = windowing.accumulating && !is_last;
         let values = if keeps_values { self.values.clone() } else { std::mem::take(&mut self.values) };

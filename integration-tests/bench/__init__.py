@@ -1,0 +1,1 @@
+"""Gantry beside its peers. Run it with ``make bench``."""

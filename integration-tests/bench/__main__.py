@@ -1,0 +1,23 @@
+import argparse
+
+from bench import batch, streaming
+
+STREAMING = {
+    "latency": lambda: [streaming.latency(keys) for keys in (100, 1000)],
+    "idle": streaming.idle,
+    "growth": streaming.growth,
+}
+
+parser = argparse.ArgumentParser(description="Measures Gantry. Every result is checked.")
+parser.add_argument("names", nargs="*", help=f"any of: {' '.join([*batch.SIZES, *STREAMING])}")
+parser.add_argument("--rounds", type=int, default=3)
+arguments = parser.parse_args()
+names = arguments.names or [*batch.SIZES, *STREAMING]
+if unknown := set(names) - {*batch.SIZES, *STREAMING}:
+    parser.error(f"no such benchmark: {' '.join(unknown)}")
+
+if shapes := [name for name in names if name in batch.SIZES]:
+    batch.run(shapes, arguments.rounds)
+for name in names:
+    if name in STREAMING:
+        STREAMING[name]()

@@ -1,0 +1,113 @@
+"""``GantryRunner`` in a submitter of its own: what workers inherit, and that nothing outlives it."""
+
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+
+import psutil
+import pytest
+
+from support.server import running_server, wait_for
+
+PRELUDE = """
+import logging, os, sys, time
+import apache_beam as beam
+p = beam.Pipeline(argv=["--runner=gantry_beam.GantryRunner", *sys.argv[1:]])
+"""
+STUCK = """
+def stuck(_):
+    open("started", "w").close()
+    sum(range(10**12))  # Holds the GIL, so the worker cannot notice anything.
+
+with p:
+    p | beam.Impulse() | beam.Map(stuck)
+"""
+
+
+def start(folder, body, *flags, **variables):
+    (folder / "job.py").write_text(PRELUDE + textwrap.dedent(body))
+    (folder / "temp").mkdir(exist_ok=True)
+    return subprocess.Popen(
+        [sys.executable, "job.py", *flags],
+        cwd=folder,
+        env={**os.environ, "TMPDIR": str(folder / "temp"), **variables},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+    )
+
+
+def finish(submitter):
+    output, errors = submitter.communicate(timeout=90)
+    assert submitter.returncode == 0, errors
+    return output, errors
+
+
+def is_alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+@pytest.mark.parametrize("shared", [False, True], ids=["private server", "shared server"])
+def test_workers_start_as_the_submitter_did_and_reach_its_terminal(server, tmp_path, shared):
+    folder = tmp_path / "my jobs é"
+    (folder / "lib").mkdir(parents=True)
+    (folder / "lib" / "helper.py").write_text("def shout(text): return text.upper()")
+    (folder / "greeting.txt").write_text("hello")
+    body = """
+        sys.path.append("lib")
+        os.environ["AUDIENCE"] = "world"
+        import helper
+
+        def greet(_):
+            print(helper.shout(open("greeting.txt").read()), os.environ["AUDIENCE"], sys.executable)
+            logging.warning("mind the gap")
+
+        with p:
+            p | beam.Impulse() | beam.Map(greet)
+    """
+    output, errors = finish(start(folder, body, *[f"--job_endpoint={server.endpoint}"] * shared))
+    assert output == f"HELLO world {sys.executable}\n"
+    assert errors.count("mind the gap") == 1 and "harness" not in errors
+
+
+def test_heavy_printing_arrives_whole_even_if_the_script_never_waits(tmp_path):
+    body = "p | beam.Create(range(200)) | beam.FlatMap(lambda n: range(n * 1000, n * 1000 + 1000)) | beam.Map(print)\np.run()"
+    output, _ = finish(start(tmp_path, body))
+    assert sorted(map(int, output.splitlines())) == list(range(200_000))
+    assert not list((tmp_path / "temp").glob("gantry-*"))
+
+
+def test_a_bad_setting_is_named(tmp_path):
+    submitter = start(tmp_path, "p | beam.Impulse()\np.run()", GANTRY_MEMORY="12")
+    assert "as in 512MiB" in submitter.communicate(timeout=60)[1] and submitter.returncode == 1
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL], ids=["Ctrl-C", "SIGKILL"])
+def test_there_is_a_worker_a_core_and_none_outlives_the_submitter(tmp_path, ending):
+    submitter = start(tmp_path, STUCK)
+    wait_for((tmp_path / "started").exists)
+    server, *workers = psutil.Process(submitter.pid).children(recursive=True)
+    assert len(workers) == len(os.sched_getaffinity(0))
+    listening = [s.laddr.ip for s in server.net_connections() if s.status == psutil.CONN_LISTEN]
+    assert listening == ["127.0.0.1"]
+    os.killpg(submitter.pid, ending)
+    submitter.communicate(timeout=15)
+    wait_for(lambda: not any(map(is_alive, [server, *workers])), 5)
+    assert not list((tmp_path / "temp").glob("gantry-*"))
+
+
+def test_workers_die_with_a_killed_server(tmp_path):
+    with running_server() as server:
+        submitter = start(tmp_path, STUCK, f"--job_endpoint={server.endpoint}")
+        wait_for((tmp_path / "started").exists)
+        workers = server.workers()
+        server.process.kill()
+        wait_for(lambda: not any(map(is_alive, workers)), 5)
+        submitter.communicate(timeout=30)
+        assert submitter.returncode == 1
