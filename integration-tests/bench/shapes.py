@@ -1,4 +1,4 @@
-"""Batch pipelines that check their own result: ``python -m bench.shapes SHAPE SIZE FOLDER FLAGS``."""
+"""Batch pipelines that check their own result. Arguments: SHAPE SIZE FOLDER FLAGS."""
 
 import random
 import sys

@@ -1,3 +1,4 @@
+import functools
 import hashlib
 import os
 import random
@@ -37,7 +38,7 @@ def prepare_with(server, *artifacts, pool="pool:1"):
 def stage(server, token):
     artifact_service.offer_artifacts(
         beam_artifact_api_pb2_grpc.ArtifactStagingServiceStub(server.channel),
-        artifact_service.ArtifactRetrievalService(lambda path: Path(path).open("rb")),
+        artifact_service.ArtifactRetrievalService(functools.partial(open, mode="rb")),
         token,
     )
 

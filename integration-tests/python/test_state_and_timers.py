@@ -182,11 +182,8 @@ def test_batches_under_plain_none_and_sharded_keys_reach_a_later_grouping(stream
         .advance_watermark_to(10)
     )
     with streaming as p:
-        pairs = (
-            p
-            | events
-            | beam.WindowInto(window.FixedWindows(10)).with_output_types(tuple[None, int])
-        )
+        typed = p | events | beam.Map(lambda pair: pair).with_output_types(tuple[None, int])
+        pairs = typed | beam.WindowInto(window.FixedWindows(10))
         for batcher in (beam.GroupIntoBatches(2), beam.GroupIntoBatches.WithShardedKey(2)):
             name = type(batcher).__name__
             values = (

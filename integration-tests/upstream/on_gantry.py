@@ -8,9 +8,9 @@ from apache_beam.options.pipeline_options import PortableOptions
 from apache_beam.portability.api import beam_job_api_pb2
 from apache_beam.runners.portability.portable_runner import PortableRunner
 from apache_beam.testing.test_pipeline import TestPipeline
+from upstream.exclusions import EXCLUDED
 
 from support.server import running_server
-from upstream.exclusions import EXCLUDED
 
 
 class LoopbackRunner(PortableRunner):

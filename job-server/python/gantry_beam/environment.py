@@ -16,8 +16,10 @@ _URN = "gantry:env:command:v1"
 
 # The path is set first, because Beam or this package may be importable only through it. The
 # handler silences the warnings that importing Beam has already given in the submitter.
+# Collecting garbage during imports finds none; the worker turns it back on.
 _BOOTSTRAP = (
     "import sys; sys.path[:] = sys.argv.pop(1).split('\\n'); "
+    "import gc; gc.disable(); "
     "import logging; logging.root.addHandler(logging.NullHandler()); "
     "from gantry_beam.worker import main; main()"
 )

@@ -14,6 +14,7 @@ from apache_beam.portability.api import beam_artifact_api_pb2_grpc, beam_runner_
 from apache_beam.runners.portability import artifact_service, portable_runner
 from apache_beam.transforms.environments import Environment
 
+from gantry_beam import tuning
 from gantry_beam.environment import SubmitterEnvironment
 from gantry_beam.result import GantryResult
 from gantry_beam.server import PrivateServer, private_server
@@ -29,10 +30,6 @@ class GantryRunner(portable_runner.PortableRunner):
     """
 
     def run_pipeline(self, pipeline: Pipeline, options: PipelineOptions) -> GantryResult:
-        worker_options = options.view_as(WorkerOptions)
-        # Python sends its defaults too, so only the flags tell whether the cache was switched off.
-        if not worker_options.max_cache_memory_usage_mb and not _was_given(options, "max_cache"):
-            worker_options.max_cache_memory_usage_mb = _CACHE_MB
         with tempfile.TemporaryDirectory(prefix="gantry-staging-") as self._staging_folder:
             try:
                 return GantryResult.replacing(super().run_pipeline(pipeline, options))
@@ -45,6 +42,11 @@ class GantryRunner(portable_runner.PortableRunner):
         portable = options.view_as(PortableOptions)
         if portable.environment_type or not _is_local(portable.job_endpoint):
             return super().default_environment(options)
+        worker_options = options.view_as(WorkerOptions)
+        # Python sends its defaults too, so only the flags tell whether the cache was switched off.
+        is_set = worker_options.max_cache_memory_usage_mb or _was_given(options, "max_cache")
+        if tuning.KNOWS_THIS_BEAM and not is_set:
+            worker_options.max_cache_memory_usage_mb = _CACHE_MB
         return SubmitterEnvironment.staging_in(self._staging_folder, options)
 
     def create_job_service(self, options: PipelineOptions) -> portable_runner.JobServiceHandle:

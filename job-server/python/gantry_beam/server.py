@@ -39,7 +39,7 @@ class PrivateServer:
         with theirs:
             # In its own session, Ctrl-C interrupts only this process, which may carry on.
             self._process = subprocess.Popen(
-                [_binary(), "serve-private"], stdin=theirs, start_new_session=True
+                [_binary(), "serve-private"], stdin=theirs.fileno(), start_new_session=True
             )
         with self._lifeline.makefile() as reply:
             endpoint = reply.readline().strip()

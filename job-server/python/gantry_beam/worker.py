@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import gc
 import hashlib
 import io
 import logging
@@ -24,8 +23,7 @@ from apache_beam.portability.api import (
 from apache_beam.runners.worker import sdk_worker_main
 from google.protobuf import json_format, text_format
 
-# A bundle holds many short-lived objects at once. Python's default of 700 rescans them constantly.
-_ALLOCATIONS_PER_COLLECTION = 50_000
+from gantry_beam import tuning
 
 
 def main() -> None:
@@ -44,8 +42,7 @@ def main() -> None:
     logging.root.handlers.clear()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True)
-    gc.freeze()
-    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+    tuning.apply()
     sdk_worker_main.main(sys.argv)
 
 

@@ -90,6 +90,7 @@ impl Bundle {
 
     /// Applies the bundle's state changes. The scheduler must then be given the result.
     pub fn commit(mut self, residuals: &[DelayedBundleApplication], wall_clock: Millis) -> Result<Commit> {
+        self.state.check_writes()?;
         let (node, store) = (self.state.node(), self.state.store());
         let mut commit = std::mem::take(&mut self.commit);
         commit.residuals = read_residuals(residuals, node, store)?;

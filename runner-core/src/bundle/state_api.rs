@@ -1,4 +1,4 @@
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use gantry_proto::fn_api::process_bundle_request::{CacheToken, cache_token};
 use gantry_proto::fn_api::state_key::Type as Key;
@@ -6,13 +6,17 @@ use gantry_proto::fn_api::state_request::Request;
 use gantry_proto::fn_api::state_response::Response;
 use gantry_proto::fn_api::{StateAppendResponse, StateClearResponse, StateGetResponse, StateRequest};
 use parking_lot::Mutex;
+use prost::Message;
 
 use crate::coder::wire;
 use crate::plan::{Node, NodeId, Plan};
 use crate::state::paging::{put_entry, spool_page, table_page};
 use crate::state::{Transaction, ViewSnapshot};
-use crate::store::{Block, Slice, Store};
+use crate::store::{Block, PAGE_BYTES, Slice, Store};
 use crate::{Error, Result};
+
+/// Our own Python worker appends length-prefixed write requests to this runner key, to save messages.
+const BATCH_OF_WRITES: &[u8] = b"gantry:writes:v1";
 
 /// Answers the state requests of one bundle.
 pub struct StateApi {
@@ -23,6 +27,8 @@ pub struct StateApi {
     /// The input, which may refer to large groups.
     blocks: Vec<Block>,
     transaction: Mutex<Option<Transaction>>,
+    /// Python does not read the answer to a write, so a failed one must fail the bundle from here.
+    failed_write: OnceLock<String>,
 }
 
 impl StateApi {
@@ -34,7 +40,15 @@ impl StateApi {
         transaction: Option<Transaction>,
     ) -> Self {
         let blocks = input.iter().map(|slice| slice.block.clone()).collect();
-        Self { plan, node, store, views, blocks, transaction: Mutex::new(transaction) }
+        Self {
+            plan,
+            node,
+            store,
+            views,
+            blocks,
+            transaction: Mutex::new(transaction),
+            failed_write: OnceLock::new(),
+        }
     }
 
     pub fn node(&self) -> &Node {
@@ -68,22 +82,55 @@ impl StateApi {
         Ok(side_inputs.chain(user_state).collect())
     }
 
-    /// Whether a request may read a lot, and so should not be served on an I/O thread.
+    /// Whether a request may move a lot of data, and so should not be served on an I/O thread.
     pub fn is_bulky(request: &StateRequest) -> bool {
-        let key = request.state_key.as_ref().and_then(|key| key.r#type.as_ref());
-        !matches!(key, Some(Key::BagUserState(_) | Key::MultimapUserState(_) | Key::OrderedListUserState(_)))
+        match parts(request) {
+            Ok((_, Request::Append(append))) => append.data.len() > PAGE_BYTES / 16,
+            Ok((key, _)) => !matches!(
+                key,
+                Key::BagUserState(_) | Key::MultimapUserState(_) | Key::OrderedListUserState(_)
+            ),
+            Err(_) => false,
+        }
+    }
+
+    pub(super) fn check_writes(&self) -> Result<()> {
+        self.failed_write
+            .get()
+            .map_or(Ok(()), |error| Err(Error::Worker(format!("a write to state failed: {error}"))))
     }
 
     pub fn serve(&self, request: &StateRequest) -> Result<Response> {
-        let key = request.state_key.as_ref().and_then(|key| key.r#type.as_ref());
-        let (Some(key), Some(request)) = (key, &request.request) else {
-            return Err(Error::Worker("a state request is incomplete, or of an unknown kind".into()));
-        };
+        self.answer(request).inspect_err(|error| {
+            if !matches!(request.request, Some(Request::Get(_))) {
+                self.failed_write.get_or_init(|| error.to_string());
+            }
+        })
+    }
+
+    fn answer(&self, request: &StateRequest) -> Result<Response> {
+        let (key, request) = parts(request)?;
+        if let (Key::Runner(runner), Request::Append(batch)) = (key, request)
+            && runner.key == BATCH_OF_WRITES
+        {
+            let requests = &mut &batch.data[..];
+            while !requests.is_empty() {
+                let write = StateRequest::decode(wire::prefixed(requests)?)
+                    .map_err(|_| Error::Malformed("a batch of writes is damaged"))?;
+                let (key, request) = parts(&write)?;
+                self.user_state(key, request)?;
+            }
+            return Ok(Response::Append(StateAppendResponse {}));
+        }
         if let Request::Get(get) = request
             && let Some(page) = self.read_only(key, &get.continuation_token)?
         {
             return Ok(Response::Get(page));
         }
+        self.user_state(key, request)
+    }
+
+    fn user_state(&self, key: &Key, request: &Request) -> Result<Response> {
         let node = self.node();
         let (Some(transaction), Some(stateful)) = (&mut *self.transaction.lock(), &node.stage()?.stateful)
         else {
@@ -132,4 +179,10 @@ impl StateApi {
         };
         page.map(Some)
     }
+}
+
+fn parts(request: &StateRequest) -> Result<(&Key, &Request)> {
+    let key = request.state_key.as_ref().and_then(|key| key.r#type.as_ref());
+    key.zip(request.request.as_ref())
+        .ok_or_else(|| Error::Worker("a state request is incomplete, or of an unknown kind".into()))
 }

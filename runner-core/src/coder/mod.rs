@@ -2,6 +2,8 @@
 //!
 //! Values are never decoded. The planner wraps every coder that is not described here in a length
 //! prefix, so all of them can be skipped.
+//!
+//! Readers are always inlined: a result returned through memory stalls behind the shuffle's scattered writes.
 
 mod element;
 mod pane;

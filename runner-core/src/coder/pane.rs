@@ -26,7 +26,7 @@ impl Pane {
         Self { is_first: true, is_last: true, timing: Timing::Unknown, index: 0, nonspeculative_index: 0 };
     pub const ONLY: Self = Self { timing: Timing::OnTime, ..Self::UNFIRED };
 
-    #[inline]
+    #[inline(always)]
     pub fn read(input: &mut &[u8]) -> Result<Self> {
         let [flags] = wire::array(input)?;
         let timing =
@@ -41,7 +41,7 @@ impl Pane {
         Ok(Self { is_first: flags & 1 != 0, is_last: flags & 2 != 0, timing, index, nonspeculative_index })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn put(&self, output: &mut Vec<u8>) {
         let indices: &[i64] = if (self.index, self.nonspeculative_index) == (0, 0) {
             &[]

@@ -26,26 +26,26 @@ impl Shape {
     /// assert_eq!(input, b"rest");
     /// # Ok::<(), gantry_core::Error>(())
     /// ```
-    #[inline]
+    #[inline(always)]
     pub fn take<'a>(&self, input: &mut &'a [u8]) -> Result<&'a [u8]> {
         let start = *input;
         self.skip(input)?;
         Ok(wire::consumed(start, input))
     }
 
-    #[inline]
+    #[inline(always)]
     fn skip(&self, input: &mut &[u8]) -> Result<()> {
         match self {
             Self::Prefixed => wire::prefixed(input).map(drop),
             Self::Varint => wire::varint(input).map(drop),
+            Self::Fixed(width) => wire::take(input, *width).map(drop),
             other => other.skip_rarer(input),
         }
     }
 
     fn skip_rarer(&self, input: &mut &[u8]) -> Result<()> {
         match self {
-            Self::Prefixed | Self::Varint => self.skip(input),
-            Self::Fixed(width) => wire::take(input, *width).map(drop),
+            Self::Prefixed | Self::Varint | Self::Fixed(_) => self.skip(input),
             Self::Pair(first, second) => first.skip(input).and_then(|()| second.skip(input)),
             Self::Nullable(value) => match wire::array(input)? {
                 [0] => Ok(()),

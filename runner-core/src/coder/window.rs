@@ -13,7 +13,7 @@ pub enum WindowCoder {
 }
 
 impl WindowCoder {
-    #[inline]
+    #[inline(always)]
     pub fn read<'a>(self, input: &mut &'a [u8]) -> Result<WindowRef<'a>> {
         let start = *input;
         let max_timestamp = match self {
@@ -33,7 +33,7 @@ impl WindowCoder {
     }
 
     /// Appends an iterable of windows to `windows`.
-    #[inline]
+    #[inline(always)]
     pub fn read_all<'a>(self, input: &mut &'a [u8], windows: &mut Vec<WindowRef<'a>>) -> Result<()> {
         // Global windows take no bytes, so nothing else bounds what a damaged count would allocate.
         const MOST_WINDOWS: usize = 1 << 24;

@@ -7,14 +7,14 @@ const SIGN_BIT: u64 = 1 << 63;
 const UNKNOWN_COUNT: i32 = -1;
 const CONTINUES_IN_STATE: i64 = -1;
 
-#[inline]
+#[inline(always)]
 pub fn take<'a>(input: &mut &'a [u8], length: usize) -> Result<&'a [u8]> {
     let Some((taken, rest)) = input.split_at_checked(length) else { return Err(Error::Truncated) };
     *input = rest;
     Ok(taken)
 }
 
-#[inline]
+#[inline(always)]
 pub fn array<const N: usize>(input: &mut &[u8]) -> Result<[u8; N]> {
     let Some((taken, rest)) = input.split_first_chunk() else { return Err(Error::Truncated) };
     *input = rest;
@@ -22,12 +22,12 @@ pub fn array<const N: usize>(input: &mut &[u8]) -> Result<[u8; N]> {
 }
 
 /// The bytes that were consumed between `start` and `rest`.
-#[inline]
+#[inline(always)]
 pub fn consumed<'a>(start: &'a [u8], rest: &[u8]) -> &'a [u8] {
     &start[..start.len() - rest.len()]
 }
 
-#[inline]
+#[inline(always)]
 pub fn varint(input: &mut &[u8]) -> Result<i64> {
     let mut value = 0;
     for shift in (0..64).step_by(7) {
@@ -40,24 +40,24 @@ pub fn varint(input: &mut &[u8]) -> Result<i64> {
     Err(Error::Malformed("a varint is longer than ten bytes"))
 }
 
-#[inline]
+#[inline(always)]
 fn length(value: i64) -> Result<usize> {
     usize::try_from(value).map_err(|_| Error::Malformed("a length is negative"))
 }
 
-#[inline]
+#[inline(always)]
 pub fn prefixed<'a>(input: &mut &'a [u8]) -> Result<&'a [u8]> {
     let length = length(varint(input)?)?;
     take(input, length)
 }
 
-#[inline]
+#[inline(always)]
 pub fn timestamp(input: &mut &[u8]) -> Result<Millis> {
     Ok((u64::from_be_bytes(array(input)?) ^ SIGN_BIT) as i64)
 }
 
 /// Reads an iterable, calling `read_items` with the number of items in each of its runs.
-#[inline]
+#[inline(always)]
 pub fn iterable<'a>(
     input: &mut &'a [u8],
     mut read_items: impl FnMut(&mut &'a [u8], usize) -> Result<()>,
@@ -84,13 +84,13 @@ pub fn put_prefixed(output: &mut Vec<u8>, content: &[u8]) {
     output.extend_from_slice(content);
 }
 
-#[inline]
+#[inline(always)]
 pub fn put_timestamp(output: &mut Vec<u8>, timestamp: Millis) {
     output.extend_from_slice(&(timestamp as u64 ^ SIGN_BIT).to_be_bytes());
 }
 
 /// Starts an iterable of `count` items.
-#[inline]
+#[inline(always)]
 pub fn put_count(output: &mut Vec<u8>, count: usize) {
     output.extend_from_slice(&(count as i32).to_be_bytes());
 }

@@ -1,6 +1,6 @@
 //! Describes a fused stage: its descriptor, side inputs, state and timers.
 
-use gantry_proto::pipeline::{self as pb, state_spec::Spec, time_domain};
+use gantry_proto::pipeline::{state_spec::Spec, time_domain};
 use gantry_proto::urn::{self, coder};
 
 use super::descriptor::{Contents, Descriptors, Port, WindowHelper};

@@ -68,7 +68,7 @@ impl Partitioner {
         self.routing
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, element: &Element) -> Result<()> {
         let (index, limit) = match self.routing {
             Routing::Anywhere => (0, PAGE_BYTES),
@@ -78,6 +78,7 @@ impl Partitioner {
         // Sealing first keeps the buffer from doubling for its last element.
         if self.open[index].1.bytes().len() + element.encoded.len() > limit {
             self.seal(index, None)?;
+            self.open[index].1.reserve(limit);
         }
         self.open[index].1.push(element);
         Ok(())

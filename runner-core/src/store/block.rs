@@ -93,6 +93,10 @@ impl BlockBuilder {
         &mut self.bytes
     }
 
+    pub fn reserve(&mut self, bytes: usize) {
+        self.bytes.reserve_exact(bytes);
+    }
+
     pub fn bytes(&self) -> &[u8] {
         &self.bytes
     }

@@ -149,3 +149,12 @@ fn state_is_deleted_once_its_window_has_expired() {
     let (_bundle, state) = stage.open(10);
     assert!(numbers(&state, &bag).is_empty());
 }
+
+#[test]
+fn a_failed_write_fails_the_commit_even_if_the_sdk_ignores_it() {
+    let (bundle, state) = Stage::new().open(0);
+    assert!(
+        call(&state, state_key!(BagUserState, "undeclared"), Request::Append(Default::default())).is_err()
+    );
+    assert!(bundle.commit(&[], 0).unwrap_err().to_string().contains("no state named 'undeclared'"));
+}

@@ -1,0 +1,56 @@
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+SOURCES := Cargo.toml Cargo.lock pyproject.toml $(shell find proto runner-core/src runner-core/Cargo.toml job-server -type f -not -name '*.pyc')
+export PYTHONPATH := $(CURDIR)/integration-tests
+
+# Tests mostly wait for workers to start, so a few run side by side even on two cores.
+PYTEST := $(BIN)/pytest -q -n 3
+UPSTREAM := $(PYTEST) -c pyproject.toml -p upstream.on_gantry -rs -W ignore
+VALIDATES_RUNNER = $(shell cd "$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')" && \
+	grep -rl --include='*_test.py' it_validatesrunner apache_beam | sed 's/\.py$$//; s,/,.,g')
+
+.PHONY: demo test test-rust test-python test-upstream test-install bench lint
+
+demo: .venv/installed
+	rm -rf target/demo
+	$(BIN)/python -m apache_beam.examples.wordcount --runner=gantry_beam.GantryRunner \
+		--input=LICENSE --output=target/demo/counts
+	@echo "The most frequent words of LICENSE:"
+	@sort -k2,2nr target/demo/counts-* | sed -n 1,10p
+
+test: test-rust test-python test-upstream
+
+test-rust: .venv/tools
+	cargo test --workspace --locked
+
+test-python: .venv/installed
+	$(PYTEST) integration-tests/python
+
+test-upstream: .venv/installed
+	$(UPSTREAM) integration-tests/upstream/portable_runner_suite.py
+	$(UPSTREAM) -m it_validatesrunner --pyargs $(VALIDATES_RUNNER)
+	$(UPSTREAM) -m it_validatesrunner --as-streaming --pyargs $(VALIDATES_RUNNER)
+	$(UPSTREAM) --pyargs $(patsubst %,apache_beam.transforms.%_test,periodicsequence trigger userstate window)
+
+test-install: .venv/tools
+	$(BIN)/pytest -q --timeout=1200 integration-tests/install
+
+bench: .venv/installed
+	$(BIN)/python -m bench $(BENCH)
+
+lint: .venv/tools
+	cargo fmt --all --check
+	cargo clippy --workspace --all-targets --locked -- -D warnings
+	$(BIN)/ruff format --check
+	$(BIN)/ruff check
+	$(BIN)/mypy
+
+.venv/tools: integration-tests/requirements.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --requirement $<
+	touch $@
+
+.venv/installed: .venv/tools $(SOURCES)
+	@echo "Building Gantry. The first time takes a few minutes."
+	$(BIN)/pip install --quiet --force-reinstall --no-deps .
+	touch $@
