@@ -1,4 +1,4 @@
-"""``GantryRunner`` in a submitter of its own: what workers inherit, and that nothing outlives it."""
+"""``GantryRunner`` in a process of its own: what workers inherit, and what outlives it."""
 
 import os
 import signal
@@ -77,7 +77,11 @@ def test_workers_start_as_the_submitter_did_and_reach_its_terminal(server, tmp_p
 
 
 def test_heavy_printing_arrives_whole_even_if_the_script_never_waits(tmp_path):
-    body = "p | beam.Create(range(200)) | beam.FlatMap(lambda n: range(n * 1000, n * 1000 + 1000)) | beam.Map(print)\np.run()"
+    body = """
+        thousands = p | beam.Create(range(0, 200_000, 1000))
+        thousands | beam.FlatMap(lambda n: range(n, n + 1000)) | beam.Map(print)
+        p.run()
+    """
     output, _ = finish(start(tmp_path, body))
     assert sorted(map(int, output.splitlines())) == list(range(200_000))
     assert not list((tmp_path / "temp").glob("gantry-*"))
