@@ -1,4 +1,5 @@
 PYTHON ?= python3
+FILES ?= $(HOME)/gantry-files
 BIN := $(CURDIR)/.venv/bin
 SOURCES := Cargo.toml Cargo.lock pyproject.toml $(shell find proto runner-core/src runner-core/Cargo.toml job-server -type f -not -name '*.pyc')
 export PYTHONPATH := $(CURDIR)/integration-tests
@@ -9,7 +10,7 @@ UPSTREAM := $(PYTEST) -c pyproject.toml -p upstream.on_gantry -rs -W ignore
 VALIDATES_RUNNER = $(shell cd "$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')" && \
 	grep -rl --include='*_test.py' it_validatesrunner apache_beam | sed 's/\.py$$//; s,/,.,g')
 
-.PHONY: demo test test-rust test-python test-upstream test-install bench lint
+.PHONY: cluster demo test test-docker test-rust test-python test-upstream test-install bench lint
 
 demo: .venv/installed
 	rm -rf target/demo
@@ -32,11 +33,27 @@ test-upstream: .venv/installed
 	$(UPSTREAM) -m it_validatesrunner --as-streaming --pyargs $(VALIDATES_RUNNER)
 	$(UPSTREAM) --pyargs $(patsubst %,apache_beam.transforms.%_test,periodicsequence trigger userstate window)
 
+test-docker: .venv/installed
+	$(BIN)/python -m containers.engine $(BIN)/pytest -q integration-tests/containers
+
 test-install: .venv/tools
 	$(BIN)/pytest -q --timeout=1200 integration-tests/install
 
 bench: .venv/installed
 	$(BIN)/python -m bench $(BENCH)
+
+cluster: docker/.env
+	docker compose --file docker/compose.yaml up --build --detach --wait
+
+# Python names the image of its jobs after its own version.
+docker/.env:
+	mkdir -p "$(FILES)"
+	umask 077 && { \
+		echo "GANTRY_POOL_SECRET=$$($(PYTHON) -c 'import secrets; print(secrets.token_hex(24))')"; \
+		echo "GANTRY_USER=$$(id -u):$$(id -g)"; \
+		echo "GANTRY_FILES='$$(cd "$(FILES)" && pwd)'"; \
+		echo "BEAM_IMAGE=apache/beam_python$$($(PYTHON) -c 'import sys; print(*sys.version_info[:2], sep=".")')_sdk:2.77.0"; \
+	} > $@
 
 lint: .venv/tools
 	cargo fmt --all --check

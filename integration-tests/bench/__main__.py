@@ -1,23 +1,24 @@
 import argparse
 
-from bench import batch, streaming
+from bench import batch, containers, streaming
 
-STREAMING = {
+OTHERS = {
     "latency": lambda: [streaming.latency(keys) for keys in (100, 1000)],
     "idle": streaming.idle,
     "growth": streaming.growth,
+    "docker": lambda: containers.run(arguments.rounds),
 }
 
 parser = argparse.ArgumentParser(description="Measures Gantry. Every result is checked.")
-parser.add_argument("names", nargs="*", help=f"any of: {' '.join([*batch.SIZES, *STREAMING])}")
+parser.add_argument("names", nargs="*", help=f"any of: {' '.join([*batch.SIZES, *OTHERS])}")
 parser.add_argument("--rounds", type=int, default=3)
 arguments = parser.parse_args()
-names = arguments.names or [*batch.SIZES, *STREAMING]
-if unknown := set(names) - {*batch.SIZES, *STREAMING}:
+names = arguments.names or [*batch.SIZES, *OTHERS]
+if unknown := set(names) - {*batch.SIZES, *OTHERS}:
     parser.error(f"no such benchmark: {' '.join(unknown)}")
 
 if shapes := [name for name in names if name in batch.SIZES]:
     batch.run(shapes, arguments.rounds)
 for name in names:
-    if name in STREAMING:
-        STREAMING[name]()
+    if name in OTHERS:
+        OTHERS[name]()

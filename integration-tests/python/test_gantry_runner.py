@@ -12,7 +12,8 @@ import pytest
 from support.server import running_server, wait_for
 
 PRELUDE = """
-import logging, os, sys, time
+import logging, os, signal, sys, time
+signal.signal(signal.SIGINT, signal.default_int_handler)  # Background jobs ignore it.
 import apache_beam as beam
 p = beam.Pipeline(argv=["--runner=gantry_beam.GantryRunner", *sys.argv[1:]])
 """
@@ -38,6 +39,14 @@ def start(folder, body, *flags, **variables):
         text=True,
         start_new_session=True,
     )
+
+
+@pytest.fixture(autouse=True)
+def end_stuck_submitters():
+    yield
+    for child in psutil.Process().children():
+        if "job.py" in child.cmdline():
+            child.kill()
 
 
 def finish(submitter):

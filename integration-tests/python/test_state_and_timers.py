@@ -184,10 +184,14 @@ def test_batches_under_plain_none_and_sharded_keys_reach_a_later_grouping(stream
     with streaming as p:
         typed = p | events | beam.Map(lambda pair: pair).with_output_types(tuple[None, int])
         pairs = typed | beam.WindowInto(window.FixedWindows(10))
-        for batcher in (beam.GroupIntoBatches(2), beam.GroupIntoBatches.WithShardedKey(2)):
+        named = pairs | beam.MapTuple(lambda _, n: ("key", n)).with_output_types(tuple[str, int])
+        for source, batcher in [
+            (pairs, beam.GroupIntoBatches(2)),
+            (named, beam.GroupIntoBatches.WithShardedKey(2)),
+        ]:
             name = type(batcher).__name__
             values = (
-                pairs
+                source
                 | batcher
                 | f"Unbatch {name}"
                 >> beam.FlatMapTuple(lambda _, batch: [("all", n) for n in batch])

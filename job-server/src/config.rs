@@ -1,19 +1,21 @@
 //! The server's flags.
 
-use std::net::IpAddr;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use bytesize::ByteSize;
 use clap::Args;
 
+use crate::pools::Secret;
+
+pub const POOL_SECRET_VARIABLE: &str = "GANTRY_POOL_SECRET";
 const LEAST_MEMORY: ByteSize = ByteSize::mib(1);
 
 #[derive(Args)]
 pub struct Serve {
-    /// Address for the Job API. On any but loopback, jobs may use only what the --allow flags list.
+    /// Address or host name for the Job API. On any but loopback, jobs may use only what the --allow flags list.
     #[arg(long, env = "GANTRY_JOB_HOST", default_value = "127.0.0.1")]
-    pub job_host: IpAddr,
+    pub job_host: String,
 
     /// Port for the Job API and artifact staging; 0 picks a free one.
     #[arg(long, env = "GANTRY_JOB_PORT", default_value_t = 8099)]
@@ -21,7 +23,7 @@ pub struct Serve {
 
     /// Address that SDK workers connect to.
     #[arg(long, env = "GANTRY_WORKER_HOST", default_value = "127.0.0.1")]
-    pub worker_host: IpAddr,
+    pub worker_host: String,
 
     /// Port that SDK workers connect to; 0 picks a free one.
     #[arg(long, env = "GANTRY_WORKER_PORT", default_value_t = 0)]
@@ -35,12 +37,87 @@ pub struct Serve {
     #[arg(long, env = "GANTRY_ALLOW_PROCESSES")]
     pub allow_processes: bool,
 
-    /// Off loopback: the worker pools that jobs may use, or '*' for any.
+    /// Off loopback: the images that jobs may run on this host's Docker engine. A final '*' matches any rest.
+    #[arg(long, env = "GANTRY_ALLOW_IMAGES", value_name = "IMAGE", value_delimiter = ',')]
+    pub allow_images: Vec<String>,
+
+    /// Off loopback: the external environments that jobs may use. A final '*' matches any rest.
     #[arg(long, env = "GANTRY_ALLOW_POOLS", value_name = "HOST:PORT", value_delimiter = ',')]
     pub allow_pools: Vec<String>,
 
+    /// Lets `gantry pool` agents that know this secret join. Prefer the variable: flags show in `ps`.
+    #[arg(long, env = POOL_SECRET_VARIABLE, hide_env_values = true)]
+    pub pool_secret: Option<Secret>,
+
+    /// Address that agents connect to, over TLS.
+    #[arg(long, env = "GANTRY_POOL_HOST", default_value = "0.0.0.0")]
+    pub pool_host: String,
+
+    /// Port that agents connect to; 0 picks a free one.
+    #[arg(long, env = "GANTRY_POOL_PORT", default_value_t = 8098)]
+    pub pool_port: u16,
+
     #[command(flatten)]
     pub resources: Resources,
+}
+
+#[derive(Args)]
+pub struct Pool {
+    /// The server's pool address.
+    #[arg(long, env = "GANTRY_SERVER", value_name = "HOST:PORT")]
+    pub server: String,
+
+    /// The server's pool secret. Prefer the variable: flags show in `ps`.
+    #[arg(long, env = POOL_SECRET_VARIABLE, hide_env_values = true)]
+    pub pool_secret: Secret,
+
+    /// The container images whose jobs this host can run. A final '*' matches any rest.
+    #[arg(long, env = "GANTRY_IMAGE", required = true, value_delimiter = ',')]
+    pub image: Vec<String>,
+
+    /// How many workers to run at once [default: one a core].
+    #[arg(long, env = "GANTRY_SLOTS")]
+    pub slots: Option<NonZeroUsize>,
+
+    /// A file that exists while the pool is joined, for `gantry health`.
+    #[arg(long, env = "GANTRY_JOINED_FILE")]
+    pub joined_file: Option<PathBuf>,
+
+    /// A program that takes the flags of Beam's container contract, such as /opt/apache/beam/boot.
+    #[arg(last = true, required = true)]
+    pub command: Vec<String>,
+}
+
+#[derive(Args, Clone)]
+#[command(next_help_heading = "Docker workers")]
+pub struct Containers {
+    /// Memory limit of each container.
+    #[arg(long, env = "GANTRY_DOCKER_MEMORY")]
+    pub docker_memory: Option<ByteSize>,
+
+    /// CPU limit of each container.
+    #[arg(long, env = "GANTRY_DOCKER_CPUS")]
+    pub docker_cpus: Option<f64>,
+
+    /// A mount for every container, as for `docker run --volume`. May be repeated.
+    #[arg(long, env = "GANTRY_DOCKER_MOUNT", value_name = "SOURCE:TARGET[:ro]")]
+    pub docker_mount: Vec<String>,
+
+    /// A variable for every container. A name alone passes on the server's value. May be repeated.
+    #[arg(long, env = "GANTRY_DOCKER_ENV", value_name = "NAME[=VALUE]")]
+    pub docker_env: Vec<String>,
+
+    /// The user that containers run as [default: the image's].
+    #[arg(long, env = "GANTRY_DOCKER_USER", value_name = "UID[:GID]")]
+    pub docker_user: Option<String>,
+
+    /// The network for containers [default: 'bridge', or that of the server's own container].
+    #[arg(long, env = "GANTRY_DOCKER_NETWORK")]
+    pub docker_network: Option<String>,
+
+    /// Replaces what the pattern matches in a job's image names. May be repeated.
+    #[arg(long, env = "GANTRY_DOCKER_IMAGE_OVERRIDE", value_name = "REGEX,IMAGE")]
+    pub docker_image_override: Vec<String>,
 }
 
 #[derive(Args)]
@@ -53,13 +130,20 @@ pub struct Resources {
     #[arg(long, env = "GANTRY_MEMORY", default_value = "2GiB", value_parser = memory)]
     pub memory: usize,
 
-    /// Cores that a job's workers use in each environment [default: all].
+    /// Workers to run on this host, shared fairly between jobs [default: one a core].
     #[arg(long, env = "GANTRY_WORKERS")]
     pub workers: Option<NonZeroUsize>,
 
     /// Seconds that a new worker has to connect.
     #[arg(long, env = "GANTRY_WORKER_START_TIMEOUT", default_value_t = 300, value_name = "SECONDS")]
     pub worker_start_timeout: u64,
+
+    /// Seconds after which a worker that is not needed is stopped.
+    #[arg(long, env = "GANTRY_WORKER_IDLE_TIMEOUT", default_value_t = 60, value_name = "SECONDS")]
+    pub worker_idle_timeout: u64,
+
+    #[command(flatten)]
+    pub containers: Containers,
 }
 
 fn memory(text: &str) -> Result<usize, String> {

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,10 +15,10 @@ use tonic::{Request, Status};
 /// gRPC's own limit. SDKs send elements and pipelines far above tonic's default.
 pub const LARGEST_MESSAGE: usize = i32::MAX as usize;
 
-pub async fn bind(address: SocketAddr, flag: &str) -> anyhow::Result<TcpListener> {
-    TcpListener::bind(address)
+pub async fn bind(host: &str, port: u16, flag: &str) -> anyhow::Result<TcpListener> {
+    TcpListener::bind((host, port))
         .await
-        .with_context(|| format!("cannot listen on {address}; choose another with {flag}"))
+        .with_context(|| format!("cannot listen on {host}:{port}; choose another with {flag}"))
 }
 
 pub fn grpc_server() -> tonic::transport::Server {
@@ -29,19 +29,42 @@ pub fn grpc_server() -> tonic::transport::Server {
         .max_concurrent_streams(None)
 }
 
-/// The peers of connections that other users of this machine have made.
+/// Who must not use the Job API: other users of this machine, and worker containers.
 #[derive(Clone, Default)]
-pub struct Strangers(Arc<Mutex<HashSet<SocketAddr>>>);
+pub struct Strangers {
+    connections: Arc<Mutex<HashSet<SocketAddr>>>,
+    hosts: Arc<Mutex<Vec<IpAddr>>>,
+}
+
+/// Keeps an address out until it is dropped.
+pub struct Ban(Strangers, IpAddr);
+
+impl Drop for Ban {
+    fn drop(&mut self) {
+        let mut hosts = self.0.hosts.lock();
+        if let Some(at) = hosts.iter().position(|host| *host == self.1) {
+            hosts.swap_remove(at);
+        }
+    }
+}
 
 impl Strangers {
+    pub fn ban(&self, host: IpAddr) -> Ban {
+        self.hosts.lock().push(host);
+        Ban(self.clone(), host)
+    }
+
     /// They get an answer instead of a closed socket, so that their client shows the reason.
     pub fn turn_away(&self, request: Request<()>) -> Result<Request<()>, Status> {
-        if request.remote_addr().is_some_and(|peer| self.0.lock().contains(&peer)) {
-            return Err(Status::permission_denied(
+        match request.remote_addr() {
+            Some(peer) if self.connections.lock().contains(&peer) => Err(Status::permission_denied(
                 "this Gantry server takes jobs only from the user who started it",
-            ));
+            )),
+            Some(peer) if self.hosts.lock().contains(&peer.ip().to_canonical()) => {
+                Err(Status::permission_denied("workers cannot use the Job API"))
+            }
+            _ => Ok(request),
         }
-        Ok(request)
     }
 }
 
@@ -67,7 +90,7 @@ pub fn connections(
 async fn accept(listener: &TcpListener, strangers: Option<&Strangers>) -> io::Result<TcpStream> {
     let (stream, peer) = listener.accept().await?;
     stream.set_nodelay(true)?;
-    if let Some(Strangers(strangers)) = strangers {
+    if let Some(Strangers { connections: strangers, .. }) = strangers {
         let local = stream.local_addr()?;
         if tokio::task::spawn_blocking(move || is_own_user(peer, local)).await? {
             strangers.lock().remove(&peer);

@@ -2,12 +2,15 @@
 
 mod artifacts;
 mod config;
+mod data_folder;
 mod engine;
 mod environments;
 mod fn_api;
+mod health;
 mod jobs;
 mod listen;
 mod options;
+mod pools;
 mod serve;
 
 use std::io::IsTerminal;
@@ -28,6 +31,10 @@ struct Cli {
 enum Command {
     /// Run a job server that any Beam SDK can submit to.
     Serve(config::Serve),
+    /// Offer this host's cores to a server's jobs.
+    Pool(config::Pool),
+    /// Succeed if a server answers, or a pool is joined.
+    Health(health::Health),
     /// Serve the process at the other end of standard input, which must be a socket, until it closes.
     #[command(hide = true)]
     ServePrivate(config::Resources),
@@ -36,7 +43,7 @@ enum Command {
 fn main() -> ExitCode {
     let command = Cli::parse().command;
     // A private server shares the terminal with a client that already shows its jobs' messages.
-    let level = if matches!(command, Command::Serve(_)) { "warn,gantry=info" } else { "error" };
+    let level = if matches!(command, Command::ServePrivate(_)) { "error" } else { "warn,gantry=info" };
     let filter = EnvFilter::try_from_env("GANTRY_LOG").unwrap_or_else(|_| level.into());
     let is_terminal = std::io::stderr().is_terminal();
     tracing_subscriber::fmt()
@@ -49,6 +56,8 @@ fn main() -> ExitCode {
     let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
         let outcome = match command {
             Command::Serve(config) => runtime.block_on(serve::public(config)),
+            Command::Pool(config) => runtime.block_on(pools::agent::run(config)),
+            Command::Health(target) => runtime.block_on(health::check(target)),
             Command::ServePrivate(resources) => runtime.block_on(serve::private(resources)),
         };
         runtime.shutdown_timeout(std::time::Duration::from_secs(1));

@@ -32,9 +32,9 @@ impl Options {
             ..Default::default()
         };
         let counts = [
-            ("num_workers", "How many SDK workers to start in each environment."),
-            ("sdk_worker_parallelism", "The same as num_workers, if above 1."),
-            ("max_num_workers", "The most SDK workers to start in each environment."),
+            ("num_workers", "The fewest SDK workers in each environment."),
+            ("sdk_worker_parallelism", "A fixed number of SDK workers, if above 1."),
+            ("max_num_workers", "The most SDK workers in each environment."),
         ];
         counts.map(count).into()
     }
@@ -63,9 +63,15 @@ impl Options {
         Ok(Some(number as usize).filter(|count| *count > 0))
     }
 
+    pub fn texts(&self, name: &str) -> impl Iterator<Item = &str> {
+        let values = if let Some(Kind::ListValue(list)) = self.get(name) { &list.values[..] } else { &[] };
+        values.iter().filter_map(|value| {
+            if let Some(Kind::StringValue(text)) = &value.kind { Some(text.as_str()) } else { None }
+        })
+    }
+
     pub fn has_experiment(&self, name: &str) -> bool {
-        let is_it = |value: &Value| matches!(&value.kind, Some(Kind::StringValue(text)) if text == name);
-        matches!(self.get("experiments"), Some(Kind::ListValue(list)) if list.values.iter().any(is_it))
+        self.texts("experiments").any(|experiment| experiment == name)
     }
 
     pub fn masked(&self) -> Struct {

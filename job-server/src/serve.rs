@@ -1,11 +1,11 @@
 //! Starts the services, and stops them with all their workers.
 
-use std::fs::{self, DirBuilder, File, Permissions};
-use std::net::{Ipv4Addr, SocketAddr};
+use std::fs::{self, Permissions};
+use std::net::Ipv4Addr;
 use std::num::NonZeroUsize;
 use std::os::fd::AsFd;
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,17 +14,19 @@ use futures::Stream;
 use gantry_core::store::Store;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, UnixListener, UnixStream};
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio_stream::wrappers::UnixListenerStream;
 use tonic::transport::server::Connected;
 
 use crate::artifacts::ArtifactStore;
 use crate::config::{Resources, Serve};
-use crate::engine::Engine;
-use crate::environments::Policy;
-use crate::jobs::{self, Registry};
+use crate::data_folder::DataFolder;
+use crate::engine::{Engine, Fleet};
+use crate::environments::docker::{Docker, Owner};
+use crate::environments::{Policy, Selector};
+use crate::jobs::{self, Registry, StagingEndpoint};
 use crate::listen::{self, Strangers};
-use crate::{fn_api, jobs::StagingEndpoint};
+use crate::{fn_api, pools};
 
 pub async fn public(config: Serve) -> Result<()> {
     let default_folder = || dirs::data_local_dir().map(|folder| folder.join("gantry"));
@@ -34,36 +36,57 @@ pub async fn public(config: Serve) -> Result<()> {
         .clone()
         .or_else(default_folder)
         .context("there is no home folder; pass --data-dir")?;
-    let (_lock, scratch) =
-        claim(&data_dir).with_context(|| format!("cannot use the data folder {}", data_dir.display()))?;
+    let folder = DataFolder::claim(&data_dir)
+        .with_context(|| format!("cannot use the data folder {}", data_dir.display()))?;
 
-    let job_listener = listen::bind((config.job_host, config.job_port).into(), "--job-port").await?;
-    let worker_listener =
-        listen::bind((config.worker_host, config.worker_port).into(), "--worker-port").await?;
-    let worker_address = worker_listener.local_addr()?;
+    let job_listener = listen::bind(&config.job_host, config.job_port, "--job-port").await?;
+    let worker_listener = listen::bind(&config.worker_host, config.worker_port, "--worker-port").await?;
+    let (job_address, worker_address) = (job_listener.local_addr()?, worker_listener.local_addr()?);
     let worker_url = match config.advertised_host {
-        Some(host) => format!("{host}:{}", worker_address.port()),
-        None if config.worker_host.is_unspecified() => {
+        Some(host) => (format!("{host}:{}", worker_address.port()), true),
+        None if worker_address.ip().is_unspecified() => {
             bail!("--worker-host {} needs --advertised-host", config.worker_host)
         }
-        None => worker_address.to_string(),
+        None => (worker_address.to_string(), false),
     };
-    let is_local = config.job_host.is_loopback();
+    let is_local = job_address.ip().is_loopback();
     let policy = if is_local {
         Policy::Anything
     } else {
-        Policy::Listed { processes: config.allow_processes, pools: config.allow_pools }
+        Policy::Listed {
+            processes: config.allow_processes,
+            images: config.allow_images,
+            pools: config.allow_pools,
+        }
     };
-    let registry = registry(&config.resources, &scratch, worker_url, policy, false);
+    let owner = Owner::DataFolder(folder.id.clone());
+    let registry = registry(
+        &config.resources,
+        &folder.scratch,
+        worker_url,
+        (policy, config.pool_secret.is_some()),
+        owner,
+    );
 
-    let strangers = Strangers::default();
-    let job_address = job_listener.local_addr()?;
-    let clients = listen::connections(job_listener, is_local.then(|| strangers.clone()));
-    let announce = async {
-        println!("Gantry is listening. Submit with --job_endpoint={job_address}");
-        std::future::pending().await
+    let clients =
+        listen::connections(job_listener, is_local.then(|| registry.selector.docker.strangers.clone()));
+    let fleet = registry.engine.fleet.clone();
+    let pools = match config.pool_secret {
+        Some(secret) => {
+            Some((listen::bind(&config.pool_host, config.pool_port, "--pool-port").await?, secret))
+        }
+        None => None,
     };
-    run(registry, (clients, strangers, StagingEndpoint::AsDialled), worker_listener, announce).await
+    let announce = async {
+        if let Some((listener, _)) = &pools {
+            tracing::info!("Pools can join at {}.", listener.local_addr()?);
+        }
+        println!("Gantry is listening. Submit with --job_endpoint={job_address}");
+        let Some((listener, secret)) = pools else { return std::future::pending().await };
+        // In a task of its own, so that pools stay connected while jobs are cancelled at shutdown.
+        tokio::spawn(pools::serve(listener, secret, fleet, worker_address)).await?
+    };
+    run(registry, (clients, StagingEndpoint::AsDialled), worker_listener, announce).await
 }
 
 pub async fn private(resources: Resources) -> Result<()> {
@@ -86,73 +109,79 @@ pub async fn private(resources: Resources) -> Result<()> {
     let clients = UnixListenerStream::new(UnixListener::bind(&socket)?);
     let endpoint = format!("unix:{}", socket.display());
 
-    let worker_listener =
-        listen::bind(SocketAddr::from((Ipv4Addr::LOCALHOST, 0)), "another loopback address").await?;
-    let registry = registry(
-        &resources,
-        scratch.path(),
-        worker_listener.local_addr()?.to_string(),
-        Policy::Anything,
-        true,
-    );
+    let worker_listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+    let worker_url = (worker_listener.local_addr()?.to_string(), false);
+    let registry =
+        registry(&resources, scratch.path(), worker_url, (Policy::Anything, false), Owner::PrivateServers);
     let owner_leaves = async {
         owner.write_all(format!("{endpoint}\n").as_bytes()).await?;
         // Whether it closed the socket or was killed makes no difference.
         let _ = owner.read_to_end(&mut Vec::new()).await;
         Ok(())
     };
-    run(
-        registry,
-        (clients, Strangers::default(), StagingEndpoint::Fixed(endpoint.clone())),
-        worker_listener,
-        owner_leaves,
-    )
-    .await
-}
-
-/// Locks the data folder, and returns an empty scratch folder within it.
-fn claim(data_dir: &Path) -> Result<(File, PathBuf)> {
-    let mut private = DirBuilder::new();
-    private.recursive(true).mode(0o700).create(data_dir)?;
-    let lock = File::create(data_dir.join("gantry.lock"))?;
-    lock.try_lock().context("another server has it; pass a different --data-dir")?;
-    // The name is unlikely to be anybody else's, in case the data folder has other uses.
-    let scratch = data_dir.join("gantry-scratch");
-    if scratch.exists() {
-        fs::remove_dir_all(&scratch)?;
-    }
-    private.create(&scratch)?;
-    Ok((lock, fs::canonicalize(scratch)?))
+    run(registry, (clients, StagingEndpoint::Fixed(endpoint.clone())), worker_listener, owner_leaves).await
 }
 
 fn registry(
     resources: &Resources,
     scratch: &Path,
-    worker_url: String,
-    policy: Policy,
-    shares_terminal: bool,
+    worker_url: (String, bool),
+    (policy, takes_pools): (Policy, bool),
+    owner: Owner,
 ) -> Arc<Registry> {
     let cores = std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN);
     let engine = Engine {
         store: Store::new(resources.memory, scratch.into()),
         workers: fn_api::Workers::default(),
-        worker_url,
+        fleet: Arc::new(Fleet::new(resources.workers.unwrap_or(cores).get())),
+        worker_url: worker_url.0.clone(),
         scratch: scratch.into(),
         cores: cores.get(),
-        worker_cores: resources.workers.unwrap_or(cores).get(),
         worker_start_timeout: Duration::from_secs(resources.worker_start_timeout),
-        shares_terminal,
+        worker_idle_timeout: Duration::from_secs(resources.worker_idle_timeout),
+        shares_terminal: matches!(owner, Owner::PrivateServers),
     };
-    Arc::new(Registry::new(engine, ArtifactStore::new(scratch.into()), policy))
+    let (config, workers) = (resources.containers.clone(), engine.workers.clone());
+    let docker = Arc::new(Docker {
+        config,
+        owner,
+        workers,
+        strangers: Strangers::default(),
+        worker_url,
+        state: Default::default(),
+    });
+    tokio::spawn(docker.clone().remove_leftovers());
+    Arc::new(Registry::new(
+        engine,
+        ArtifactStore::new(scratch.into()),
+        Selector { policy, docker, takes_pools },
+    ))
+}
+
+/// Ctrl-C and SIGTERM.
+pub struct StopSignals(Signal, Signal);
+
+impl StopSignals {
+    pub fn new() -> Result<Self> {
+        Ok(Self(signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?))
+    }
+
+    pub async fn next(&mut self) {
+        tokio::select! {
+            _ = self.0.recv() => {}
+            _ = self.1.recv() => {}
+        }
+    }
 }
 
 async fn run<C: AsyncRead + AsyncWrite + Connected + Unpin + Send + 'static>(
     registry: Arc<Registry>,
-    (clients, strangers, staging): (impl Stream<Item = std::io::Result<C>>, Strangers, StagingEndpoint),
+    (clients, staging): (impl Stream<Item = std::io::Result<C>>, StagingEndpoint),
     worker_listener: TcpListener,
     until: impl Future<Output = Result<()>>,
 ) -> Result<()> {
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let mut stop_signals = StopSignals::new()?;
+    let strangers = registry.selector.docker.strangers.clone();
     let mut status_wanted = signal(SignalKind::user_defined1())?;
     let workers = registry.engine.workers.clone();
     let stop = async {
@@ -163,12 +192,12 @@ async fn run<C: AsyncRead + AsyncWrite + Connected + Unpin + Send + 'static>(
         };
         let outcome = tokio::select! {
             outcome = until => outcome,
-            _ = interrupt.recv() => Ok(()),
-            _ = terminate.recv() => Ok(()),
+            () = stop_signals.next() => Ok(()),
             () = log_statuses => Ok(()),
         };
         // The services stay up meanwhile, so that clients hear how their jobs ended.
         registry.cancel_all().await;
+        registry.selector.docker.finish_removals().await;
         outcome
     };
     tokio::select! {

@@ -7,7 +7,7 @@ import os
 import sys
 from typing import Any
 
-from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.options.pipeline_options import PipelineOptions, SetupOptions
 from apache_beam.runners.portability.stager import Stager
 from apache_beam.transforms import environments
 from apache_beam.transforms.resources import resource_hints_from_options
@@ -25,9 +25,17 @@ _BOOTSTRAP = (
 )
 
 
+def bootstrap(path: list[str]) -> list[str]:
+    """The interpreter's arguments for a worker with this module path."""
+    return ["-c", _BOOTSTRAP, "\n".join(map(str, path))]
+
+
 class SubmitterEnvironment(environments.Environment):
     @classmethod
     def staging_in(cls, folder: str, options: PipelineOptions) -> SubmitterEnvironment:
+        setup = options.view_as(SetupOptions)
+        # The workers are on this machine, so downloading for them at each submission gains nothing.
+        setup.requirements_cache = setup.requirements_cache or "skip"
         return cls(
             capabilities=environments.python_sdk_capabilities(),
             # The workers have this interpreter's packages, so `pip freeze` would only cost time.
@@ -41,7 +49,7 @@ class SubmitterEnvironment(environments.Environment):
         program = {
             # Not resolved: the target of a virtualenv's symlink is outside the virtualenv.
             "command": sys.executable,
-            "args": ["-c", _BOOTSTRAP, "\n".join(map(str, sys.path))],
+            "args": bootstrap(sys.path),
             "cwd": os.getcwd(),
             "env": {name: value for name, value in os.environ.items() if _is_text(name + value)},
         }

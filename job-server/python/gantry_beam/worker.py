@@ -23,7 +23,8 @@ from apache_beam.portability.api import (
 from apache_beam.runners.worker import sdk_worker_main
 from google.protobuf import json_format, text_format
 
-from gantry_beam import tuning
+from gantry_beam import packages, tuning
+from gantry_beam.environment import bootstrap
 
 
 def main() -> None:
@@ -31,12 +32,19 @@ def main() -> None:
     parser.add_argument("--provision_endpoint", required=True)
     parser.add_argument("--semi_persist_dir", required=True, type=Path)
     flags, _ = parser.parse_known_args()
-    del sys.argv[1:]
+    arguments, sys.argv[1:] = sys.argv[1:], []
     # The Gantry server and its workers talk directly, whatever proxy the submitter uses.
     os.environ["no_grpc_proxy"] = ",".join(
         filter(None, [_no_proxy(), flags.provision_endpoint.rpartition(":")[0]])
     )
-    _provision(flags.provision_endpoint, flags.semi_persist_dir)
+    packages_key = _provision(flags.provision_endpoint, flags.semi_persist_dir)
+    if packages_key:
+        installed = str(packages.install(packages_key, flags.semi_persist_dir / "staged"))
+        # They may replace versions that Beam has already imported, so the worker starts over.
+        if installed not in sys.path:
+            os.execv(
+                sys.executable, [sys.executable, *bootstrap([installed, *sys.path]), *arguments]
+            )
 
     # Logs go over the Fn API. On standard error too, they would reach the submitter twice.
     logging.root.handlers.clear()
@@ -50,8 +58,11 @@ def _no_proxy() -> str:
     return os.environ.get("no_grpc_proxy", os.environ.get("no_proxy", ""))
 
 
-def _provision(endpoint: str, folder: Path) -> None:
-    """Fetches the job's files, and describes the job in the variables that Beam's harness reads."""
+def _provision(endpoint: str, folder: Path) -> str:
+    """Fetches the job's files, and describes the job in the variables that Beam's harness reads.
+
+    Returns the key of the job's packages, which is empty if it has none.
+    """
     identity = [("worker_id", os.environ["WORKER_ID"])]
     with grpc.insecure_channel(endpoint, [("grpc.max_receive_message_length", -1)]) as channel:
         request = beam_provision_api_pb2.GetProvisionInfoRequest()
@@ -75,6 +86,7 @@ def _provision(endpoint: str, folder: Path) -> None:
         SEMI_PERSISTENT_DIRECTORY=str(folder),
         JOB_ID=info.metadata["job_id"],
     )
+    return str(info.metadata.get("gantry_packages_key", ""))
 
 
 def _save(

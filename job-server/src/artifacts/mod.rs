@@ -1,6 +1,7 @@
 //! The files that a job's workers need. Clients stream them in and workers stream them out, so no
 //! two of the three share a file system.
 
+pub mod packages;
 mod staging;
 mod store;
 
@@ -35,14 +36,17 @@ impl Artifact {
     }
 }
 
+fn staged_name(artifact: &ArtifactInformation) -> Option<String> {
+    let payload =
+        (artifact.role_urn == urn::artifact_role::STAGING_TO).then(|| artifact.role_payload.clone())?;
+    Some(ArtifactStagingToRolePayload::decode(payload).ok()?.staged_name)
+}
+
 /// Workers write an artifact under its staged name, which therefore must stay within their folder.
 pub fn check_name(artifact: &ArtifactInformation) -> Result<()> {
-    if artifact.role_urn == urn::artifact_role::STAGING_TO {
-        let name = ArtifactStagingToRolePayload::decode(artifact.role_payload.clone())?.staged_name;
-        let stays_inside = Path::new(&name)
-            .components()
-            .all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
-        ensure!(stays_inside, "the artifact name '{name}' leads out of the staging folder");
-    }
+    let name = staged_name(artifact).unwrap_or_default();
+    let stays_inside =
+        Path::new(&name).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
+    ensure!(stays_inside, "the artifact name '{name}' leads out of the staging folder");
     Ok(())
 }

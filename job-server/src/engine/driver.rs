@@ -10,18 +10,21 @@ use gantry_core::plan::{EnvironmentId, NodeId, Plan};
 use gantry_core::scheduler::{Action, GaveUp, Limits, MOST_ATTEMPTS, Scheduler, SplitRequest};
 use gantry_core::task::{Commit, Split, Task, TaskId, WorkerId};
 use gantry_proto::pipeline::MonitoringInfo;
+use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 
+use super::crew::{self, LoadMeter};
 use super::supervisor::Supervisor;
 use super::tasks::{self, Context};
-use super::{Engine, Submission, internal_error, wall_clock};
+use super::{Engine, Submission, internal_error, offload, wall_clock};
+use crate::artifacts::packages;
 use crate::fn_api::{Assignment, Worker};
 use crate::jobs::{Importance, Job, State};
 
 const LARGEST_BUNDLE_BYTES: usize = 16 << 20;
 /// How long DoFns get to tear down, after a job that ran to its end and after one that did not.
-const FULL_GRACE: Duration = Duration::from_secs(30);
+pub const FULL_GRACE: Duration = Duration::from_secs(30);
 const SHORT_GRACE: Duration = Duration::from_millis(500);
 
 pub enum Event {
@@ -57,35 +60,38 @@ pub struct Driver {
     running: HashMap<TaskId, (NodeId, mpsc::UnboundedSender<SplitRequest>)>,
     /// A task outlives its commit while its bundle is being finalized.
     tasks: JoinSet<()>,
-    supervisors: JoinSet<()>,
+    crews: JoinSet<()>,
+    /// One for each environment.
+    meters: Vec<Arc<Mutex<LoadMeter>>>,
     /// Set to the workers' grace period when the job ends.
     ending: watch::Sender<Option<Duration>>,
 }
 
 impl Driver {
-    pub fn new(engine: Arc<Engine>, Submission { job, plan, environments, artifacts }: Submission) -> Self {
+    pub async fn new(
+        engine: Arc<Engine>,
+        Submission { job, plan, environments, artifacts }: Submission,
+    ) -> Self {
         let (sender, events) = mpsc::unbounded_channel();
-        let (ending, mut supervisors) = (watch::Sender::new(None), JoinSet::new());
+        let (ending, mut crews) = (watch::Sender::new(None), JoinSet::new());
+        let meters: Vec<Arc<Mutex<LoadMeter>>> = environments.iter().map(|_| Arc::default()).collect();
         for (index, (environment, artifacts)) in environments.into_iter().zip(artifacts).enumerate() {
+            let (packages_key, artifacts) =
+                offload(!artifacts.is_empty(), || (packages::key(&artifacts), artifacts)).await;
             let assignment = Arc::new(Assignment {
                 job: job.clone(),
                 plan: plan.clone(),
                 environment: EnvironmentId(index),
                 artifacts,
-                url: engine.worker_url.clone(),
-                descriptor_secret: crate::secret() + "-",
+                packages_key,
             });
             let supervisor = Supervisor {
                 engine: engine.clone(),
                 assignment,
-                environment,
                 events: sender.clone(),
                 ending: ending.subscribe(),
             };
-            let supervisor = Arc::new(supervisor);
-            for _ in 0..supervisor.environment.workers {
-                supervisors.spawn(supervisor.clone().keep_one_worker());
-            }
+            crews.spawn(crew::run(Arc::new(supervisor), environment, meters[index].clone()));
         }
         let limits = Limits {
             native_tasks: engine.cores,
@@ -107,7 +113,8 @@ impl Driver {
             workers: HashMap::new(),
             running: HashMap::new(),
             tasks,
-            supervisors,
+            crews,
+            meters,
             ending,
         }
     }
@@ -121,7 +128,7 @@ impl Driver {
         } else {
             SHORT_GRACE
         }));
-        while self.supervisors.join_next().await.is_some() {}
+        while self.crews.join_next().await.is_some() {}
         outcome
     }
 
@@ -136,6 +143,9 @@ impl Driver {
                         let _ = self.running.get(&request.task).map(|(_, splits)| splits.send(request));
                     }
                 }
+            }
+            for (index, meter) in self.meters.iter().enumerate() {
+                meter.lock().set(self.scheduler.load(EnvironmentId(index)));
             }
             if self.scheduler.is_finished() && self.tasks.is_empty() {
                 return Ok(if draining { State::Drained } else { State::Done });
@@ -153,7 +163,7 @@ impl Driver {
                 }
                 Some(event) = self.events.recv() => self.handle(event)?,
                 Some(ended) = self.tasks.join_next() => ended.map_err(internal_error)?,
-                Some(ended) = self.supervisors.join_next() => ended.map_err(internal_error)?,
+                Some(ended) = self.crews.join_next() => ended.map_err(internal_error)?,
                 () = tokio::time::sleep(pause.unwrap_or_default()), if pause.is_some() => {}
             }
             while let Ok(event) = self.events.try_recv() {
@@ -169,7 +179,11 @@ impl Driver {
         let (splits, split_requests) = mpsc::unbounded_channel();
         self.running.insert(task.id, (task.node, splits));
         let worker = task.worker.map(|id| self.workers[&id].clone());
-        self.tasks.spawn(tasks::run(self.context.clone(), task, worker, split_requests));
+        let (context, occupies) = (self.context.clone(), worker.as_ref().map(|worker| worker.tasks.token()));
+        self.tasks.spawn(async move {
+            tasks::run(context, task, worker, split_requests).await;
+            drop(occupies);
+        });
     }
 
     fn handle(&mut self, event: Event) -> Result<(), String> {
@@ -180,7 +194,7 @@ impl Driver {
             }
             Event::WorkerGone(id) => {
                 self.scheduler.remove_worker(id);
-                self.workers.remove(&id);
+                self.workers.remove(&id).inspect(|worker| _ = worker.tasks.close());
             }
             Event::Split(task, split) => self.scheduler.split_answered(task, split, wall_clock()),
             Event::Progress(task, report) => self.job.metrics.lock().progress(task, report),

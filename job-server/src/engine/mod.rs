@@ -1,7 +1,10 @@
 //! The native engine: gives the scheduler a clock and workers, and carries out its actions.
 
 mod bundle;
+mod crew;
 mod driver;
+mod fleet;
+mod shares;
 mod supervisor;
 mod tasks;
 
@@ -18,6 +21,7 @@ use crate::environments::Environment;
 use crate::fn_api::Workers;
 use crate::jobs::{Job, State};
 use driver::Driver;
+pub use fleet::{Fleet, Site};
 
 /// What all jobs of a server share.
 pub struct Engine {
@@ -27,8 +31,8 @@ pub struct Engine {
     pub worker_url: String,
     pub scratch: PathBuf,
     pub cores: usize,
-    /// How many cores a job's workers use in each environment.
-    pub worker_cores: usize,
+    pub fleet: Arc<Fleet>,
+    pub worker_idle_timeout: Duration,
     pub worker_start_timeout: Duration,
     /// Whether the server's output is the submitter's.
     pub shares_terminal: bool,
@@ -48,7 +52,7 @@ impl Engine {
         let job = submission.job.clone();
         tracing::debug!(job = job.id, "Plan:\n{}", submission.plan);
         job.move_to(State::Running);
-        match tokio::spawn(Driver::new(self, submission).run()).await {
+        match tokio::spawn(async { Driver::new(self, submission).await.run().await }).await {
             Ok(Ok(state)) => drop(job.move_to(state)),
             Ok(Err(cause)) => job.fail(cause),
             Err(panic) => job.fail(internal_error(panic)),

@@ -1,4 +1,4 @@
-//! Keeps an environment's workers alive while its job runs.
+//! Keeps a worker in a seat, and replaces it when it dies.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -8,9 +8,11 @@ use gantry_core::task::WorkerId;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
+use tokio_util::sync::CancellationToken;
+
 use super::Engine;
-use super::driver::{Event, Events};
-use crate::environments::{Console, Environment, Instance, Launch};
+use super::driver::{Event, Events, FULL_GRACE};
+use crate::environments::{Console, Instance, Launch, Launcher};
 use crate::fn_api::{Assignment, Worker};
 use crate::jobs::Importance;
 
@@ -28,22 +30,33 @@ static NEXT_WORKER: AtomicU64 = AtomicU64::new(1);
 pub struct Supervisor {
     pub engine: Arc<Engine>,
     pub assignment: Arc<Assignment>,
-    pub environment: Environment,
+
     pub events: Events,
     pub ending: watch::Receiver<Option<Duration>>,
 }
 
+/// One worker's place on one site.
+pub struct Seat {
+    pub launcher: Arc<dyn Launcher>,
+    pub slots: usize,
+    /// The worker finishes what it is running, and leaves.
+    pub retired: CancellationToken,
+}
+
 enum Fate {
+    Fatal(String),
     Dismissed,
     NeverStarted(String),
     Died { cause: String, was_healthy: bool },
 }
 
 impl Supervisor {
-    pub async fn keep_one_worker(self: Arc<Self>) {
+    pub async fn keep_filled(self: Arc<Self>, seat: Seat) {
         let (mut failed_starts, mut idle_deaths) = (0, 0);
         let fatal = loop {
-            let cause = match self.run_worker().await {
+            let cause = match self.run_worker(&seat).await {
+                Fate::Fatal(cause) => break cause,
+                _ if seat.retired.is_cancelled() => return,
                 Fate::Dismissed => return,
                 Fate::NeverStarted(cause) => {
                     failed_starts += 1;
@@ -69,36 +82,45 @@ impl Supervisor {
     }
 
     /// Returns the grace period.
-    async fn job_ends(&self) -> Duration {
+    pub async fn job_ends(&self) -> Duration {
         self.ending.clone().wait_for(Option::is_some).await.ok().and_then(|grace| *grace).unwrap_or_default()
     }
 
-    async fn run_worker(&self) -> Fate {
-        let id = WorkerId(NEXT_WORKER.fetch_add(1, Relaxed));
-        let admission = self.engine.workers.admit(format!("worker {}", id.0), self.assignment.clone());
-        let worker = &admission.worker;
-        let console = if self.engine.shares_terminal {
-            Console::Terminal
-        } else {
-            Console::Messages(self.assignment.job.clone())
+    async fn run_worker(&self, seat: &Seat) -> Fate {
+        let setup = tokio::select! {
+            biased;
+            () = seat.retired.cancelled() => return Fate::Dismissed,
+            _ = self.job_ends() => return Fate::Dismissed,
+            setup = seat.launcher.set_up(&self.assignment) => match setup {
+                Ok(setup) => setup,
+                Err(error) => return Fate::Fatal(format!("The job's workers cannot be set up: {error:#}")),
+            },
         };
+        let url = setup.endpoint.unwrap_or_else(|| self.engine.worker_url.clone());
+        let id = WorkerId(NEXT_WORKER.fetch_add(1, Relaxed));
+        let admission = self.engine.workers.admit(
+            format!("worker {}", id.0),
+            self.assignment.clone(),
+            url,
+            setup.has_packages,
+        );
+        let worker = &admission.worker;
+        let console = if self.engine.shares_terminal { Console::Terminal } else { Console::Prints }(
+            self.assignment.job.clone(),
+        );
         let launch = Launch {
             worker_id: worker.secret.clone(),
-            endpoint: self.assignment.url.clone(),
+            endpoint: worker.url.clone(),
             scratch: self.engine.scratch.clone(),
             console,
         };
         let deadline = Instant::now() + self.engine.worker_start_timeout;
-        let too_slow = || {
-            format!(
-                "It did not connect to {} within {:?}.",
-                self.assignment.url, self.engine.worker_start_timeout
-            )
-        };
+        let too_slow =
+            || format!("It did not connect to {} within {:?}.", worker.url, self.engine.worker_start_timeout);
 
         let given_up = async { sleep(self.job_ends().await.min(EXIT_PAUSE)).await };
         let mut instance = tokio::select! {
-            launched = timeout_at(deadline, self.environment.launcher.launch(launch)) => match launched {
+            launched = timeout_at(deadline, seat.launcher.launch(launch)) => match launched {
                 Ok(Ok(instance)) => instance,
                 Ok(Err(error)) => return Fate::NeverStarted(format!("The cause: {error:#}")),
                 Err(_) => return Fate::NeverStarted(too_slow()),
@@ -106,26 +128,41 @@ impl Supervisor {
             () = given_up => return Fate::Dismissed,
         };
         let failure = tokio::select! {
-            () = worker.connected.cancelled() => return self.work(id, worker, instance).await,
+            () = worker.connected.cancelled() => return self.work(id, worker, instance, seat).await,
             () = instance.ended() => Some("It never connected.".into()),
             () = tokio::time::sleep_until(deadline) => Some(too_slow()),
             _ = self.job_ends() => None,
+            () = seat.retired.cancelled() => None,
         };
-        let ending = instance.stop(Duration::ZERO).await.unwrap_or_default();
+        let ending = last_words(worker, instance, Duration::ZERO).await;
         failure.map_or(Fate::Dismissed, |failure| Fate::NeverStarted(format!("{failure} {ending}")))
     }
 
-    async fn work(&self, id: WorkerId, worker: &Arc<Worker>, mut instance: Box<dyn Instance>) -> Fate {
+    async fn work(
+        &self,
+        id: WorkerId,
+        worker: &Arc<Worker>,
+        mut instance: Box<dyn Instance>,
+        seat: &Seat,
+    ) -> Fate {
         let started = Instant::now();
-        let _ = self.events.send(Event::WorkerReady {
-            id,
-            worker: worker.clone(),
-            slots: self.environment.slots,
-        });
+        let _ = self.events.send(Event::WorkerReady { id, worker: worker.clone(), slots: seat.slots });
+        let retirement = async {
+            seat.retired.cancelled().await;
+            let _ = self.events.send(Event::WorkerGone(id));
+            worker.tasks.wait().await;
+        };
+        let dismissal = async {
+            tokio::select! {
+                biased;
+                grace = self.job_ends() => grace,
+                () = retirement => FULL_GRACE,
+            }
+        };
         tokio::select! {
             () = worker.disconnected.cancelled() => {}
             () = instance.ended() => {}
-            grace = self.job_ends() => {
+            grace = dismissal => {
                 worker.dismissed.cancel();
                 let _ = timeout(grace, worker.disconnected.cancelled()).await;
                 instance.stop(grace).await;
@@ -135,11 +172,19 @@ impl Supervisor {
         // Before its bundles fail, so that none of them is retried on it.
         let _ = self.events.send(Event::WorkerGone(id));
         let cause =
-            format!("SDK {} was lost. {}", worker.name, instance.stop(EXIT_PAUSE).await.unwrap_or_default());
+            format!("SDK {} was lost. {}", worker.name, last_words(worker, instance, EXIT_PAUSE).await);
         worker.declare_dead(cause.clone());
         Fate::Died {
             cause,
             was_healthy: worker.has_done_work.load(Relaxed) || started.elapsed() > HEALTHY_AGE,
         }
+    }
+}
+
+async fn last_words(worker: &Worker, instance: Box<dyn Instance>, grace: Duration) -> String {
+    let ending = instance.stop(grace).await.unwrap_or_default();
+    match worker.last_error_logged.lock().take() {
+        Some(error) => format!("{ending}\nThe last error that it logged:\n{error}"),
+        None => ending,
     }
 }

@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncReadExt};
-use tokio::process::Child;
+
 use tokio::task::JoinSet;
 
-use crate::jobs::Job;
+use crate::jobs::{Importance, Job};
 
 const TAIL_BYTES: usize = 4 << 10;
 const READ_BYTES: usize = 64 << 10;
@@ -19,57 +19,66 @@ const LONGEST_FLUSH: Duration = Duration::from_secs(10);
 #[derive(Clone)]
 pub enum Console {
     /// The server's own output, which is the submitter's. A slow reader slows the worker.
-    Terminal,
-    Messages(Arc<Job>),
+    Terminal(Arc<Job>),
+    Prints(Arc<Job>),
+    /// The job's debug log.
+    Log(Arc<Job>),
+    Relay(Arc<dyn Fn(Stream, String) + Send + Sync>),
 }
 
-#[derive(Clone, Copy)]
-enum Stream {
+#[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
+pub enum Stream {
     Out,
     Err,
 }
 
 impl Console {
+    /// For a boot program that prints only its own progress, and sends user code's prints as logs.
+    pub fn quietly(self) -> Self {
+        match self {
+            Self::Terminal(job) | Self::Prints(job) => Self::Log(job),
+            other => other,
+        }
+    }
+
+    pub fn pass_on(&self, stream: Stream, text: String) {
+        match (self, stream) {
+            (Self::Terminal(job) | Self::Prints(job), Stream::Out) => job.print("stdout", text),
+            (Self::Terminal(job) | Self::Prints(job), Stream::Err) => job.print("stderr", text),
+            (Self::Log(job), _) => job.log(Importance::JobMessageDebug, text),
+            (Self::Relay(relay), _) => relay(stream, text),
+        }
+    }
+
     async fn write(&self, stream: Stream, lines: Vec<u8>) {
         use std::io::Write;
 
-        match (self, stream) {
-            (Self::Messages(job), Stream::Out) => job.print("stdout", String::from_utf8_lossy(&lines).into()),
-            (Self::Messages(job), Stream::Err) => job.print("stderr", String::from_utf8_lossy(&lines).into()),
-            (Self::Terminal, _) => {
-                let write = move || match stream {
-                    Stream::Out => {
-                        std::io::stdout().write_all(&lines).and_then(|()| std::io::stdout().flush())
-                    }
-                    Stream::Err => std::io::stderr().write_all(&lines),
-                };
-                // A closed terminal is no reason to fail the job.
-                let _ = tokio::task::spawn_blocking(write).await;
-            }
+        if !matches!(self, Self::Terminal(_)) {
+            return self.pass_on(stream, String::from_utf8_lossy(&lines).into());
         }
+        let write = move || match stream {
+            Stream::Out => std::io::stdout().write_all(&lines).and_then(|()| std::io::stdout().flush()),
+            Stream::Err => std::io::stderr().write_all(&lines),
+        };
+        // A closed terminal is no reason to fail the job.
+        let _ = tokio::task::spawn_blocking(write).await;
     }
 }
 
+#[derive(Default)]
 pub struct Capture {
     tail: Arc<Mutex<VecDeque<u8>>>,
     pumps: JoinSet<()>,
 }
 
 impl Capture {
-    pub fn start(child: &mut Child, console: Console) -> Self {
-        let mut capture = Self { tail: Arc::default(), pumps: JoinSet::new() };
-        capture.pump(child.stdout.take(), Stream::Out, console.clone());
-        capture.pump(child.stderr.take(), Stream::Err, console);
-        capture
-    }
-
-    fn pump(
+    pub fn pump(
         &mut self,
-        pipe: Option<impl AsyncRead + Unpin + Send + 'static>,
+        mut pipe: impl AsyncRead + Unpin + Send + 'static,
         stream: Stream,
         console: Console,
     ) {
-        let (Some(mut pipe), tail) = (pipe, self.tail.clone()) else { return };
+        let tail = self.tail.clone();
         self.pumps.spawn(async move {
             let (mut buffer, mut unsent) = (vec![0; READ_BYTES], Vec::new());
             loop {
@@ -97,9 +106,12 @@ impl Capture {
         });
     }
 
-    /// Call it once the worker has ended. Returns the end of its output.
-    pub async fn finish(&mut self) -> String {
+    /// Call it once the worker has ended. Adds the end of its output to `ending`.
+    pub async fn report(&mut self, ending: &str) -> String {
         let _ = tokio::time::timeout(LONGEST_FLUSH, std::mem::take(&mut self.pumps).join_all()).await;
-        String::from_utf8_lossy(self.tail.lock().make_contiguous()).into()
+        match String::from_utf8_lossy(self.tail.lock().make_contiguous()).trim_end() {
+            "" => format!("{ending} It wrote no output."),
+            output => format!("{ending} Its last output:\n{output}"),
+        }
     }
 }

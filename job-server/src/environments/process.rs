@@ -12,7 +12,7 @@ use tempfile::TempDir;
 use tokio::process::{Child, Command};
 
 use super::output::Capture;
-use super::{Instance, Launch, Launcher};
+use super::{Instance, Launch, Launcher, Stream};
 
 /// Also the JSON payload of a command environment.
 #[derive(serde::Deserialize)]
@@ -29,12 +29,19 @@ pub struct Program {
 
 impl Program {
     pub fn from_beam(payload: ProcessPayload) -> Result<Self> {
-        ensure!(!payload.command.is_empty(), "its process environment has no command");
+        Ok(Self { env: payload.env, ..Self::following_beam(vec![payload.command])? })
+    }
+
+    pub fn following_beam(mut words: Vec<String>) -> Result<Self> {
+        ensure!(
+            words.first().is_some_and(|command| !command.is_empty()),
+            "its process environment has no command"
+        );
         Ok(Self {
-            command: payload.command,
-            args: Vec::new(),
+            command: words.remove(0),
+            args: words,
             cwd: None,
-            env: payload.env,
+            env: BTreeMap::new(),
             follows_beam_contract: true,
         })
     }
@@ -55,11 +62,9 @@ impl Launcher for Program {
             command.env_clear();
         }
         command
-            .args(
-                ["provision", "logging", "artifact", "control"]
-                    .map(|service| format!("--{service}_endpoint={}", launch.endpoint)),
-            )
+            .args(launch.endpoint_flags())
             .arg(format!("--semi_persist_dir={}", folder.path().display()))
+            .env_remove(crate::config::POOL_SECRET_VARIABLE)
             .envs(&self.env)
             .env("WORKER_ID", &launch.worker_id)
             .stdin(Stdio::null())
@@ -77,7 +82,13 @@ impl Launcher for Program {
         }
         let mut child = command.spawn().with_context(|| format!("cannot run '{}'", self.command))?;
         let group = child.id().and_then(|id| Pid::from_raw(id as i32)).map(Group);
-        let output = Capture::start(&mut child, launch.console);
+        let mut output = Capture::default();
+        output.pump(
+            child.stdout.take().context("a worker has no output")?,
+            Stream::Out,
+            launch.console.clone(),
+        );
+        output.pump(child.stderr.take().context("a worker has no output")?, Stream::Err, launch.console);
         Ok(Box::new(Process { child, group, output, _folder: folder }))
     }
 }
@@ -112,9 +123,6 @@ impl Instance for Process {
         };
         self.group = None;
         self.ended().await;
-        Some(match self.output.finish().await.trim_end() {
-            "" => format!("{ending} It wrote no output."),
-            output => format!("{ending} Its last output:\n{output}"),
-        })
+        Some(self.output.report(&ending).await)
     }
 }

@@ -98,7 +98,7 @@ impl Exchange {
         let (inbox, chunks) = mpsc::channel(2);
         worker.bundles.lock().insert(instruction_id.clone(), Inbox { chunks: inbox, state });
         let request = ProcessBundleRequest {
-            process_bundle_descriptor_id: worker.assignment.descriptor_id(descriptor),
+            process_bundle_descriptor_id: worker.descriptor_id(descriptor),
             cache_tokens,
             ..Default::default()
         };

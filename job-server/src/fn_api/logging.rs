@@ -16,11 +16,14 @@ impl BeamFnLogging for Workers {
 
     async fn logging(&self, request: Request<Streaming<List>>) -> Reply<LogControl> {
         let worker = self.caller(&request)?;
-        let job = worker.assignment.job.clone();
+        let (job, end) = (worker.assignment.job.clone(), worker.dead.clone());
         // Nothing is ever sent back, but SDKs wait for this stream to end when they close theirs.
         let silence = received(request).filter_map(move |list| {
             for entry in list.log_entries {
                 let importance = importance(&entry);
+                if entry.severity() >= Severity::Error && importance == Importance::JobMessageWarning {
+                    *worker.last_error_logged.lock() = Some(entry.message.clone());
+                }
                 job.log(
                     importance,
                     if entry.trace.is_empty() {
@@ -32,7 +35,7 @@ impl BeamFnLogging for Workers {
             }
             future::ready(None)
         });
-        reply_until(&worker.dead, silence)
+        reply_until(&end, silence)
     }
 }
 
@@ -41,7 +44,8 @@ const NOISE: [&str; 3] =
     ["Discarding unparseable args", "No session file found", "Error processing instruction"];
 
 fn importance(entry: &LogEntry) -> Importance {
-    let is_harness = entry.log_location.contains("apache_beam/runners/worker/");
+    let is_harness =
+        ["apache_beam/runners/worker/", "/container/"].iter().any(|place| entry.log_location.contains(place));
     match entry.severity() {
         _ if NOISE.iter().any(|start| entry.message.starts_with(start)) => Importance::JobMessageDebug,
         Severity::Warn | Severity::Error | Severity::Critical => Importance::JobMessageWarning,

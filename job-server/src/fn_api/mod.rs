@@ -47,8 +47,14 @@ impl Drop for Admission {
 }
 
 impl Workers {
-    pub fn admit(&self, name: String, assignment: Arc<Assignment>) -> Admission {
-        let worker = Arc::new(Worker::new(name, assignment));
+    pub fn admit(
+        &self,
+        name: String,
+        assignment: Arc<Assignment>,
+        url: String,
+        has_packages: bool,
+    ) -> Admission {
+        let worker = Arc::new(Worker::new(name, assignment, url, has_packages));
         self.0.lock().insert(worker.secret.clone(), worker.clone());
         Admission { workers: self.clone(), worker }
     }

@@ -14,6 +14,7 @@ use tonic::{Request, Response, Status};
 
 use super::Workers;
 use super::streams::{Outbound, Reply};
+use crate::artifacts::packages;
 
 const CAPABILITIES: [&str; 2] =
     [protocol::CONTROL_RESPONSE_ELEMENTS_EMBEDDING, protocol::MULTIMAP_KEYS_VALUES_SIDE_INPUT];
@@ -25,17 +26,30 @@ impl ProvisionService for Workers {
         &self,
         request: Request<GetProvisionInfoRequest>,
     ) -> Result<Response<GetProvisionInfoResponse>, Status> {
-        let assignment = &self.caller(&request)?.assignment;
-        let (job, endpoint) = (&assignment.job, Some(ApiServiceDescriptor::at(&assignment.url)));
+        let worker = self.caller(&request)?;
+        let assignment = &worker.assignment;
+        let needed = assignment
+            .artifacts
+            .iter()
+            .filter(|artifact| !(worker.has_packages && packages::is_instruction(artifact)));
+        let packages_key = assignment
+            .packages_key
+            .clone()
+            .filter(|_| !worker.has_packages)
+            .map(|key| ("gantry_packages_key".into(), key));
+        let (job, endpoint) = (&assignment.job, Some(ApiServiceDescriptor::at(&worker.url)));
         let info = ProvisionInfo {
             pipeline_options: Some(job.options.all.clone()),
             status_endpoint: endpoint.clone(),
             logging_endpoint: endpoint.clone(),
             artifact_endpoint: endpoint.clone(),
             control_endpoint: endpoint,
-            dependencies: assignment.artifacts.iter().map(|artifact| artifact.info.clone()).collect(),
+            dependencies: needed.map(|artifact| artifact.info.clone()).collect(),
             runner_capabilities: CAPABILITIES.map(Into::into).into(),
-            metadata: [("job_id".into(), job.id.clone()), ("job_name".into(), job.name.clone())].into(),
+            metadata: [("job_id".into(), job.id.clone()), ("job_name".into(), job.name.clone())]
+                .into_iter()
+                .chain(packages_key)
+                .collect(),
             ..Default::default()
         };
         Ok(Response::new(GetProvisionInfoResponse { info: Some(info) }))

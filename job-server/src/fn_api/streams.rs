@@ -87,7 +87,7 @@ impl BeamFnControl for Workers {
         };
         let descriptor = askers
             .iter()
-            .find_map(|worker| worker.assignment.descriptor(&request.get_ref().process_bundle_descriptor_id));
+            .find_map(|worker| worker.descriptor(&request.get_ref().process_bundle_descriptor_id));
         descriptor.map(Response::new).ok_or_else(|| Status::not_found("there is no such descriptor"))
     }
 }

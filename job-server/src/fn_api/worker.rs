@@ -13,6 +13,7 @@ use gantry_proto::fn_api::{Elements, InstructionRequest, InstructionResponse, Pr
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
 use super::exchange::Inbox;
 use crate::artifacts::Artifact;
@@ -24,22 +25,8 @@ pub struct Assignment {
     pub plan: Arc<Plan>,
     pub environment: EnvironmentId,
     pub artifacts: Vec<Artifact>,
-    /// Where they reach the Fn API.
-    pub url: String,
-    /// Starts every descriptor id, because some SDKs fetch descriptors without a worker id.
-    pub descriptor_secret: String,
-}
-
-impl Assignment {
-    pub fn descriptor_id(&self, descriptor: DescriptorId) -> String {
-        format!("{}{}", self.descriptor_secret, descriptor.0)
-    }
-
-    pub(super) fn descriptor(&self, id: &str) -> Option<ProcessBundleDescriptor> {
-        let index: usize = id.strip_prefix(&self.descriptor_secret)?.parse().ok()?;
-        self.plan.descriptors.get(index).filter(|descriptor| descriptor.environment == self.environment)?;
-        Some(self.plan.bind_descriptor(DescriptorId(index), id.into(), &self.url))
-    }
+    /// Names the job's Python packages by their content, if it has any.
+    pub packages_key: Option<String>,
 }
 
 /// The receiving ends of a worker's outbound queues. Each goes to the first stream that claims it.
@@ -53,6 +40,15 @@ pub struct Worker {
     pub name: String,
     pub secret: String,
     pub assignment: Arc<Assignment>,
+    /// Where it reaches the Fn API.
+    pub url: String,
+    pub(super) has_packages: bool,
+    /// Starts its descriptor ids, because some SDKs fetch descriptors without a worker id.
+    descriptor_secret: String,
+    /// Closed once it gets no more tasks.
+    pub tasks: TaskTracker,
+    /// Boot programs send a crashed harness's output as a log.
+    pub last_error_logged: Mutex<Option<String>>,
     pub connected: CancellationToken,
     pub disconnected: CancellationToken,
     /// Ends the control stream, which tells the SDK to tear down and leave.
@@ -71,12 +67,17 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub(super) fn new(name: String, assignment: Arc<Assignment>) -> Self {
+    pub(super) fn new(name: String, assignment: Arc<Assignment>, url: String, has_packages: bool) -> Self {
         let ((control, control_out), (data, data_out)) = (mpsc::unbounded_channel(), mpsc::channel(2));
         let dead = CancellationToken::new();
         Self {
             name,
             secret: crate::secret(),
+            url,
+            has_packages,
+            descriptor_secret: crate::secret() + "-",
+            tasks: TaskTracker::new(),
+            last_error_logged: Mutex::default(),
             assignment,
             connected: CancellationToken::new(),
             disconnected: CancellationToken::new(),
@@ -91,6 +92,17 @@ impl Worker {
             bundles: Mutex::default(),
             awaited: Mutex::default(),
         }
+    }
+
+    pub(super) fn descriptor_id(&self, descriptor: DescriptorId) -> String {
+        format!("{}{}", self.descriptor_secret, descriptor.0)
+    }
+
+    pub(super) fn descriptor(&self, id: &str) -> Option<ProcessBundleDescriptor> {
+        let (Assignment { plan, environment, .. }, index) =
+            (&*self.assignment, id.strip_prefix(&self.descriptor_secret)?.parse().ok()?);
+        plan.descriptors.get::<usize>(index).filter(|descriptor| descriptor.environment == *environment)?;
+        Some(plan.bind_descriptor(DescriptorId(index), id.into(), &self.url))
     }
 
     /// Fails everything that waits for this worker, with `cause`.

@@ -13,8 +13,8 @@ use tonic::Status;
 
 use super::job::{Job, State, is_final};
 use crate::artifacts::{self, Artifact, ArtifactStore, Uploader};
-use crate::engine::{Engine, Submission};
-use crate::environments::{self, Environment, Policy};
+use crate::engine::{Engine, Submission, offload};
+use crate::environments::{self, Environment, Selector};
 use crate::options::Options;
 
 const PREPARATION_LIFETIME: Duration = Duration::from_secs(3600);
@@ -23,7 +23,7 @@ const MOST_ENDED_JOBS: usize = 1000;
 pub struct Registry {
     pub engine: Arc<Engine>,
     artifacts: ArtifactStore,
-    policy: Policy,
+    pub selector: Selector,
     prepared: Mutex<HashMap<String, Prepared>>,
     /// Oldest first.
     jobs: Mutex<Vec<Arc<Job>>>,
@@ -41,25 +41,29 @@ struct Prepared {
 }
 
 impl Registry {
-    pub fn new(engine: Engine, artifacts: ArtifactStore, policy: Policy) -> Self {
+    pub fn new(engine: Engine, artifacts: ArtifactStore, selector: Selector) -> Self {
         let (prepared, jobs, running) = Default::default();
-        Self { engine: Arc::new(engine), artifacts, policy, prepared, jobs, running }
+        Self { engine: Arc::new(engine), artifacts, selector, prepared, jobs, running }
     }
 
     /// Plans a job, or says why it cannot run. Returns its id and its staging token.
-    pub fn prepare(&self, request: PrepareJobRequest) -> Result<(String, String)> {
+    pub async fn prepare(&self, request: PrepareJobRequest) -> Result<(String, String)> {
         let mut pipeline = request.pipeline.context("the request has no pipeline")?;
         let options = Options::new(request.pipeline_options.unwrap_or_default());
-        environments::choose_alternatives(&mut pipeline, &self.policy);
-        let plan = Arc::new(Plan::new(&pipeline, options.flag("streaming"))?);
-        let environments = plan.environments.iter().map(|planned| {
-            let checked = planned.proto.dependencies.iter().try_for_each(artifacts::check_name);
-            let environment = checked.and_then(|()| {
-                Environment::new(&planned.proto, &options, &self.policy, self.engine.worker_cores)
-            });
-            environment.with_context(|| format!("transform '{}' cannot run", planned.used_by))
-        });
-        let environments = environments.collect::<Result<Vec<_>>>()?;
+        self.selector.choose_alternatives(&mut pipeline, &options).await;
+        let is_streaming = options.flag("streaming");
+        let (plan, mut pipeline) =
+            offload(true, move || (Plan::new(&pipeline, is_streaming), pipeline)).await;
+        let (plan, mut environments) = (Arc::new(plan?), Vec::new());
+        for planned in &plan.environments {
+            let environment = async {
+                planned.proto.dependencies.iter().try_for_each(artifacts::check_name)?;
+                self.selector.environment(&planned.proto, &options).await
+            };
+            environments.push(
+                environment.await.with_context(|| format!("transform '{}' cannot run", planned.used_by))?,
+            );
+        }
         environments::hide_secrets(&mut pipeline);
 
         let (id, staging_token) = (format!("job-{}", &crate::secret()[..12]), crate::secret());

@@ -38,7 +38,7 @@ impl JobService for Service {
             Status::invalid_argument("the request does not say which address it was sent to")
         })?;
         let registry = self.registry.clone();
-        let prepared = tokio::task::spawn_blocking(move || registry.prepare(request.into_inner())).await;
+        let prepared = tokio::spawn(async move { registry.prepare(request.into_inner()).await }).await;
         let (preparation_id, staging_session_token) = prepared
             .map_err(|error| Status::internal(format!("planning failed: {error}")))?
             .map_err(|error| Status::invalid_argument(format!("{error:#}")))?;

@@ -179,6 +179,12 @@ impl Scheduler {
         self.nodes.iter_mut().for_each(NodeState::drain);
     }
 
+    /// How many workers an environment has, and the share of their slots that is in use.
+    pub fn load(&self, environment: EnvironmentId) -> (usize, f64) {
+        let (slots, idle) = (self.workers.slots(environment), self.workers.idle_slots(environment));
+        (self.workers.ids(environment).len(), (slots - idle) as f64 / slots.max(1) as f64)
+    }
+
     pub fn is_finished(&self) -> bool {
         self.running.is_empty() && self.nodes.iter().all(|node| node.output == END)
     }

@@ -68,7 +68,7 @@ fn expected(windows: Windows, records: &[(i64, i64, i64)]) -> Vec<Row> {
 
 enum Running {
     Native(Work),
-    Bundle { bundle: Bundle, input: Input, items: Vec<Item>, checkpoint: Option<Split> },
+    Bundle { bundle: Box<Bundle>, input: Input, items: Vec<Item>, checkpoint: Option<Split> },
 }
 
 #[derive(Default)]
@@ -158,7 +158,7 @@ impl Simulation {
                 let (bundle, input) = Bundle::open(&self.plan, node, work, &self.store).unwrap();
                 Running::Bundle {
                     items: Processor::inputs(&input, &self.plan[node]),
-                    bundle,
+                    bundle: Box::new(bundle),
                     input,
                     checkpoint: None,
                 }

@@ -1,0 +1,52 @@
+# `make cluster` writes the variables to docker/.env and starts this. See docs/cluster.md.
+name: gantry
+
+services:
+  server:
+    image: gantry-server
+    build: { context: .., dockerfile: docker/Dockerfile, target: server }
+    restart: unless-stopped
+    cap_drop: [ALL]
+    environment:
+      # The Job API listens only on the network that workers are not on.
+      GANTRY_JOB_HOST: job-api
+      GANTRY_POOL_SECRET: ${GANTRY_POOL_SECRET:?run `make cluster` first}
+      GANTRY_MEMORY: ${GANTRY_MEMORY:-2GiB}
+    networks:
+      clients: { aliases: [job-api] }
+      pools: {}
+    ports: ["127.0.0.1:${GANTRY_JOB_PORT:-8099}:8099"]
+    volumes: ["data:/data"]
+
+  worker:
+    image: gantry-python-worker
+    build:
+      context: ..
+      dockerfile: docker/Dockerfile
+      target: python-worker
+      args: { BEAM_IMAGE: "${BEAM_IMAGE:-apache/beam_python3.11_sdk:2.77.0}" }
+    restart: unless-stopped
+    init: true
+    cap_drop: [ALL]
+    depends_on:
+      server: { condition: service_healthy }
+    # Files that a job writes belong to you.
+    user: ${GANTRY_USER:?run `make cluster` first}
+    environment:
+      GANTRY_SERVER: server:8098
+      GANTRY_POOL_SECRET: ${GANTRY_POOL_SECRET}
+      GANTRY_SLOTS: ${GANTRY_SLOTS:-1}
+    networks: [pools, outside]
+    # A worker that is scaled away first finishes its bundles.
+    stop_grace_period: 60s
+    volumes:
+      # At the same path, so that one file name serves the submitter and the workers.
+      - { type: bind, source: "${GANTRY_FILES:?run `make cluster` first}", target: "${GANTRY_FILES}" }
+
+networks:
+  clients: {}
+  pools: { internal: true }
+  outside: {}
+
+volumes:
+  data: {}

@@ -1,0 +1,176 @@
+"""Runs a command beside a throwaway Docker engine that has the test images. It needs root.
+
+The engine lives in a network namespace of its own, so it leaves this machine's firewall, routes
+and any other engine alone. No registry is needed: the images are made from Debian's packages, the
+running interpreter's packages, and Beam's boot program built from its Go module.
+"""
+
+import importlib.metadata
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from pathlib import Path
+
+from support.server import BINARY, wait_for
+
+ROOT = Path(__file__).parents[2]
+CACHE = ROOT / "target" / "container-parts"
+BEAM_VERSION = importlib.metadata.version("apache-beam")
+PYTHON = f"python{sys.version_info.major}.{sys.version_info.minor}"
+# The name that Python's SDK asks for by default.
+BEAM_IMAGE = f"apache/beam_{PYTHON}_sdk:{BEAM_VERSION}"
+BOOT = CACHE / f"boot-{BEAM_VERSION}" / "container"
+TOOLS = [
+    "docker",
+    "docker-compose",
+    "docker-registry",
+    "dockerd",
+    "go",
+    "htpasswd",
+    "ip",
+    "mmdebstrap",
+]
+
+
+def run(*command, **arguments):
+    return subprocess.run(
+        command, check=True, stdout=subprocess.PIPE, text=True, **arguments
+    ).stdout.strip()
+
+
+def docker(*arguments, **keywords):
+    return run("docker", *arguments, **keywords)
+
+
+def download_parts():
+    """The namespace reaches no package registry, so this comes first."""
+    CACHE.mkdir(parents=True, exist_ok=True)
+    if not BOOT.exists():
+        module = f"github.com/apache/beam/sdks/v2/python/container@v{BEAM_VERSION}"
+        run(
+            "go",
+            "install",
+            module,
+            env={**os.environ, "GOBIN": str(BOOT.parent), "CGO_ENABLED": "0"},
+        )
+    if not (CACHE / "base.tar").exists():
+        packages = f"--include={PYTHON},python-is-python3,python3-pip,python3-venv,libstdc++6"
+        run(
+            "mmdebstrap",
+            "--quiet",
+            "--variant=essential",
+            packages,
+            "bookworm",
+            CACHE / "partial.tar",
+        )
+        (CACHE / "partial.tar").rename(CACHE / "base.tar")
+
+
+def build(tag, context, *flags):
+    docker(
+        "build",
+        "--quiet",
+        f"--tag={tag}",
+        *flags,
+        context,
+        env={**os.environ, "DOCKER_BUILDKIT": "0"},
+    )
+
+
+def build_images(folder):
+    docker(
+        "import",
+        "--change=ENV PATH=/usr/local/bin:/usr/bin:/usr/sbin:/bin",
+        CACHE / "base.tar",
+        "test-base",
+    )
+    beam = folder / "beam"
+    unwanted = shutil.ignore_patterns(
+        "gantry*",
+        "mypy*",
+        "pandas",
+        "pandas-*",
+        "pip",
+        "pip-*",
+        "pyarrow",
+        "pyarrow-*",
+        "ruff*",
+        "setuptools*",
+    )
+    shutil.copytree(
+        sysconfig.get_path("purelib"),
+        beam / "packages",
+        ignore=lambda at, names: unwanted(at, names) if at.endswith("-packages") else [],
+    )
+    shutil.copy(BOOT, beam / "boot")
+    (beam / "Dockerfile").write_text(
+        "FROM test-base\n"
+        f"COPY packages /usr/local/lib/{PYTHON}/dist-packages\n"
+        "COPY boot /opt/apache/beam/boot\n"
+        "ENV PIP_BREAK_SYSTEM_PACKAGES=1 PIP_NO_INDEX=1\n"
+        'ENTRYPOINT ["/opt/apache/beam/boot"]\n'
+    )
+    build(BEAM_IMAGE, beam)
+
+    # The project's Dockerfile, less the stage that compiles Gantry in a public Rust image.
+    dist = folder / "dist"
+    shutil.copytree(ROOT / "job-server" / "python" / "gantry_beam", dist / "dist" / "gantry_beam")
+    shutil.copy(BINARY, dist / "dist" / "gantry")
+    (dist / "Dockerfile").write_text("FROM scratch\nCOPY dist /dist\n")
+    build("test-dist", dist)
+    stages = (ROOT / "docker" / "Dockerfile").read_text().split("\n\n")
+    (dist / "Dockerfile").write_text(
+        "\n\n".join(stage for stage in stages if " AS dist\n" not in stage)
+    )
+    bases = ["DIST=test-dist", "SERVER_BASE=test-base", f"BEAM_IMAGE={BEAM_IMAGE}"]
+    for target in ("server", "python-worker"):
+        build(
+            f"gantry-{target}",
+            dist,
+            f"--target={target}",
+            *(f"--build-arg={base}" for base in bases),
+        )
+
+
+def run_beside_engine(command):
+    run("ip", "link", "set", "lo", "up")
+    with tempfile.TemporaryDirectory(dir="/tmp", prefix="engine-") as name:
+        folder = Path(name)
+        os.environ.update(
+            DOCKER_HOST=f"unix://{folder}/docker.sock", DOCKER_CONFIG=f"{folder}/config"
+        )
+        places = [f"--{flag}={folder}/{flag}" for flag in ("data-root", "exec-root", "pidfile")]
+        with (folder / "log").open("w") as log:
+            engine = subprocess.Popen(
+                ["dockerd", f"--host={os.environ['DOCKER_HOST']}", *places], stderr=log, stdout=log
+            )
+        try:
+            wait_for(
+                lambda: (
+                    engine.poll() is not None
+                    or not subprocess.run(["docker", "info"], capture_output=True).returncode
+                )
+            )
+            assert engine.poll() is None, (folder / "log").read_text()
+            build_images(folder)
+            return subprocess.run(command).returncode
+        finally:
+            engine.terminate()
+            engine.wait()
+
+
+if __name__ == "__main__":
+    if sys.argv[1] == "--inside":
+        sys.exit(run_beside_engine(sys.argv[2:]))
+    if missing := [tool for tool in TOOLS if not shutil.which(tool)]:
+        sys.exit(f"These are missing: {', '.join(missing)}. `.ci/run` installs them.")
+    if os.geteuid() != 0:
+        sys.exit("Starting a Docker engine needs root.")
+    download_parts()
+    os.execvp(
+        "unshare",
+        ["unshare", "--net", sys.executable, "-m", "containers.engine", "--inside", *sys.argv[1:]],
+    )

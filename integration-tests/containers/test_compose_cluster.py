@@ -1,0 +1,99 @@
+import json
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import apache_beam as beam
+import pytest
+from apache_beam.testing.util import assert_that, equal_to
+
+from containers.engine import ROOT, docker, run
+from support import jobs
+from support.pipelines import pipeline
+from support.server import wait_for
+
+ENDPOINT = "127.0.0.1:8099"
+USER = 4321
+
+
+class Cluster:
+    def __init__(self, folder):
+        self.folder, self.files = folder, folder / "my files"
+        (folder / "docker").mkdir()
+        shutil.copy(ROOT / "docker" / "compose.yaml", folder / "docker")
+        run(
+            "make",
+            f"--file={ROOT}/Makefile",
+            "docker/.env",
+            f"FILES={self.files}",
+            "SOURCES=",
+            cwd=folder,
+        )
+        os.chown(self.files, USER, USER)
+
+    def compose(self, *arguments):
+        variables = {**os.environ, "GANTRY_USER": f"{USER}:{USER}"}
+        return run(
+            "docker-compose",
+            "--file=docker/compose.yaml",
+            *arguments,
+            cwd=self.folder,
+            env=variables,
+        )
+
+    def scale(self, workers):
+        self.compose("up", "--no-build", "--detach", "--wait", f"--scale=worker={workers}")
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with tempfile.TemporaryDirectory() as folder:
+        cluster = Cluster(Path(folder))
+        try:
+            cluster.scale(1)
+            yield cluster
+        finally:
+            print(cluster.compose("logs", "--tail=30"))
+            cluster.compose("down", "--volumes")
+
+
+def test_a_word_count_of_a_host_file_is_written_back_to_the_host(cluster):
+    jobs.check_wordcount(cluster.files, "--runner=PortableRunner", f"--job_endpoint={ENDPOINT}")
+    assert {shard.stat().st_uid for shard in cluster.files.glob("counts-*")} == {USER}
+
+
+def test_scaling_up_puts_all_workers_to_work_and_scaling_back_loses_nothing(cluster):
+    job = jobs.SequenceJob(*jobs.docker_flags(ENDPOINT))
+    wait_for(job.done_by_worker)
+    cluster.scale(3)
+    wait_for(lambda: len({name.split()[0] for name in job.active_workers()}) == 3)
+    cluster.scale(1)
+    wait_for(lambda: len(job.active_workers()) == 1)
+    job.drain_and_check()
+
+
+def test_the_job_api_is_on_loopback_and_out_of_the_workers_reach(cluster):
+    (server,) = json.loads(docker("inspect", cluster.compose("ps", "--quiet", "server")))
+    assert server["Config"]["User"] == "10001:10001"
+    assert [
+        port["HostIp"]
+        for ports in server["NetworkSettings"]["Ports"].values()
+        for port in ports or ()
+    ] == ["127.0.0.1"]
+    addresses = [network["IPAddress"] for network in server["NetworkSettings"]["Networks"].values()]
+
+    def can_connect(address):
+        import socket
+
+        with socket.socket() as connection:
+            connection.settimeout(2)
+            return connection.connect_ex(address) == 0, "GANTRY_POOL_SECRET" in os.environ
+
+    with pipeline(*jobs.docker_flags(ENDPOINT)) as p:
+        reached = (
+            p
+            | beam.Create([("server", 8098), *((address, 8099) for address in addresses)])
+            | beam.Map(can_connect)
+        )
+        assert_that(reached, equal_to([(True, False), (False, False), (False, False)]))

@@ -1,0 +1,168 @@
+//! Decides at Prepare whether and how each environment of a pipeline can be provided.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail, ensure};
+use gantry_proto::pipeline::{
+    self as pb, AnyOfEnvironmentPayload, DockerPayload, ExternalPayload, Pipeline, ProcessPayload,
+};
+use gantry_proto::urn::{environment as urn, protocol};
+use prost::Message;
+
+use super::docker::Docker;
+use super::external::Pool;
+use super::{Launcher, Program, fits};
+use crate::options::Options;
+
+/// Gantry's own kind of process environment, which `GantryRunner` uses. See [`Program`].
+const COMMAND_URN: &str = "gantry:env:command:v1";
+const MOST_WORKERS: usize = 1024;
+const DEEPEST_ANY_OF: usize = 10;
+
+/// What jobs may use.
+pub enum Policy {
+    /// Only the server's own user can submit.
+    Anything,
+    Listed {
+        processes: bool,
+        images: Vec<String>,
+        pools: Vec<String>,
+    },
+}
+
+pub struct Environment {
+    /// How this server starts its workers, if it can.
+    pub launcher: Option<Arc<dyn Launcher>>,
+    /// The container image, which pools that have joined may serve too.
+    pub image: Option<String>,
+    pub fewest: usize,
+    pub most: usize,
+    /// How many workers to ask for before there is any load to go by.
+    pub at_first: usize,
+    /// One worker can use all the cores of its host.
+    pub is_multi_core: bool,
+}
+
+pub struct Selector {
+    pub policy: Policy,
+    pub docker: Arc<Docker>,
+    pub takes_pools: bool,
+}
+
+type Provision = (Option<Arc<dyn Launcher>>, Option<String>);
+
+impl Selector {
+    pub async fn environment(&self, proto: &pb::Environment, options: &Options) -> Result<Environment> {
+        let (launcher, image) = self.provide(proto, options).await?;
+        // Such workers are threads of the submitter, so more of them gain nothing.
+        let is_in_submitter = proto.urn == urn::EXTERNAL
+            && options.text("environment_type") == Some("LOOPBACK")
+            && !options.has_experiment("use_loopback_process_worker");
+        let parallelism = options.count("sdk_worker_parallelism")?.filter(|count| *count > 1);
+        let (requested, limit) =
+            (options.count("num_workers")?.or(parallelism), options.count("max_num_workers")?);
+        let most = limit
+            .or(if is_in_submitter { requested.or(Some(1)) } else { parallelism })
+            .unwrap_or(MOST_WORKERS);
+        let (fewest, most) = (requested.unwrap_or(1), most.min(MOST_WORKERS));
+        ensure!(fewest <= most, "it asks for {fewest} workers, and the limit is {most}");
+        let is_multi_core = proto.supports(protocol::MULTI_CORE_BUNDLE_PROCESSING);
+        Ok(Environment { launcher, image, fewest, most, at_first: requested.unwrap_or(most), is_multi_core })
+    }
+
+    async fn provide(&self, proto: &pb::Environment, options: &Options) -> Result<Provision> {
+        let payload = proto.payload.clone();
+        let launcher: Arc<dyn Launcher> = match proto.urn.as_str() {
+            urn::DOCKER => return self.container(proto, options).await,
+            urn::PROCESS | COMMAND_URN if matches!(self.policy, Policy::Listed { processes: false, .. }) => {
+                bail!(
+                    "this server starts no processes for jobs; its operator can allow that with --allow-processes"
+                )
+            }
+            urn::PROCESS => Arc::new(Program::from_beam(ProcessPayload::decode(payload)?)?),
+            COMMAND_URN => Arc::new(serde_json::from_slice::<Program>(&payload)?),
+            urn::EXTERNAL => {
+                let pool = Pool::new(ExternalPayload::decode(payload)?)?;
+                if let Policy::Listed { pools, .. } = &self.policy {
+                    ensure!(
+                        pools.iter().any(|listed| fits(listed, &pool.address)),
+                        "this server does not use the worker pool at {}; its operator can list it in --allow-pools",
+                        pool.address
+                    );
+                }
+                Arc::new(pool)
+            }
+            urn::ANYOF => {
+                bail!("{}", self.first_usable(proto, options).await.err().context("any-of was not resolved")?)
+            }
+            other => bail!(
+                "Gantry does not start workers in '{other}' environments. Use --runner=gantry_beam.GantryRunner, \
+                 or an --environment_type of DOCKER, LOOPBACK, PROCESS or EXTERNAL"
+            ),
+        };
+        Ok((Some(launcher), None))
+    }
+
+    async fn container(&self, proto: &pb::Environment, options: &Options) -> Result<Provision> {
+        let image =
+            self.docker.image_for(DockerPayload::decode(proto.payload.clone())?.container_image, options)?;
+        let on_engine = async {
+            if let Policy::Listed { images, .. } = &self.policy {
+                ensure!(
+                    images.iter().any(|listed| fits(listed, &image)),
+                    "this server does not run the image '{image}'; its operator can list it in --allow-images"
+                );
+            }
+            self.docker.launcher(image.clone(), proto).await
+        };
+        match on_engine.await {
+            Ok(launcher) => Ok((Some(launcher), Some(image))),
+            Err(_) if self.takes_pools => Ok((None, Some(image))),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Prefers what this server can start itself to what a pool might.
+    async fn first_usable(&self, any_of: &pb::Environment, options: &Options) -> Result<pb::Environment> {
+        let (mut unvisited, mut reasons, mut for_pools) = (vec![(any_of.clone(), 0)], Vec::new(), None);
+        while let Some((environment, depth)) = unvisited.pop() {
+            if environment.urn == urn::ANYOF {
+                ensure!(depth < DEEPEST_ANY_OF, "its any-of environments are nested too deeply");
+                let alternatives = AnyOfEnvironmentPayload::decode(environment.payload)?.environments;
+                unvisited.extend(alternatives.into_iter().rev().map(|alternative| (alternative, depth + 1)));
+                continue;
+            }
+            match Box::pin(self.provide(&environment, options)).await {
+                Ok((Some(_), _)) => return Ok(environment),
+                Ok(_) => for_pools = for_pools.or(Some(environment)),
+                Err(reason) => reasons.push(format!("{reason:#}")),
+            }
+        }
+        for_pools.with_context(|| {
+            format!("none of its alternative environments is usable: {}", reasons.join("; "))
+        })
+    }
+
+    /// Replaces each any-of environment with one of its alternatives. One that has none is refused
+    /// later, if a transform uses it.
+    pub async fn choose_alternatives(&self, pipeline: &mut Pipeline, options: &Options) {
+        for environment in
+            environments(pipeline).filter(|environment| environment.urn == urn::ANYOF).collect::<Vec<_>>()
+        {
+            if let Ok(chosen) = self.first_usable(environment, options).await {
+                *environment = chosen;
+            }
+        }
+    }
+}
+
+fn environments(pipeline: &mut Pipeline) -> impl Iterator<Item = &mut pb::Environment> {
+    pipeline.components.iter_mut().flat_map(|components| components.environments.values_mut())
+}
+
+/// A command environment holds all the submitter's variables, which GetPipeline must not show.
+pub fn hide_secrets(pipeline: &mut Pipeline) {
+    environments(pipeline)
+        .filter(|environment| environment.urn == COMMAND_URN)
+        .for_each(|environment| environment.payload.clear());
+}
