@@ -24,17 +24,17 @@ RECORDS, KEYS, SHARDS = 6_000_000, 100_000, 16
 def seconds_of_work(flags):
     """From the first record to the last group. Both workers are running before it starts."""
 
-    def stamp():
-        Metrics.distribution("bench", "clock").update(int(time.time() * 1000))
+    def stamp(name):
+        Metrics.distribution("bench", name).update(int(time.time() * 1000))
 
     def records(shard):
-        stamp()
+        stamp("start")
         value = random.Random(shard).randbytes(90)
         return ((b"%010d" % (n % KEYS), value) for n in range(shard, RECORDS, SHARDS))
 
     def tally(key, values):
         Metrics.counter("bench", "records").inc(len(list(values)))
-        stamp()
+        stamp("end")
 
     with pipeline(*flags) as p:
         settled = (
@@ -50,8 +50,8 @@ def seconds_of_work(flags):
             | beam.MapTuple(tally)
         )
     assert metric(p.result, "counters", "records").committed == RECORDS
-    clock = metric(p.result, "distributions", "clock").committed
-    return (clock.max - clock.min) / 1000
+    start, end = (metric(p.result, "distributions", name).committed for name in ("start", "end"))
+    return (end.max - start.min) / 1000
 
 
 def compare(rounds):

@@ -127,7 +127,7 @@ def registry(folder):
         address = f"127.0.0.1:{free.getsockname()[1]}"
     (folder / "users").write_text(run("htpasswd", "-Bbn", "tester", "open sesame"))
     (folder / "config.yml").write_text(
-        "version: 0.1\nlog: {level: panic, accesslog: {disabled: true}}\n"
+        "version: 0.1\nlog: {level: error, accesslog: {disabled: true}}\n"
         f"http: {{addr: '{address}'}}\n"
         f"storage: {{filesystem: {{rootdirectory: {folder}/blobs}}}}\n"
         f"auth: {{htpasswd: {{realm: test, path: {folder}/users}}}}\n"

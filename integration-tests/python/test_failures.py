@@ -13,6 +13,7 @@ from apache_beam.testing import test_stream
 from apache_beam.transforms import userstate
 
 from support.pipelines import Offsets, Seen, collect, metric, pipeline
+from support.server import wait_for
 
 
 def first_time(marker):
@@ -183,3 +184,24 @@ def test_a_split_that_throws_half_way_loses_nothing(on_processes, tmp_path):
         p | beam.Create([1000]) | beam.ParDo(Read())
     assert (tmp_path / "split").exists()
     assert metric(p.result, "counters", "read").committed == 1000
+
+
+def test_a_tracker_that_cannot_split_runs_just_once(on_processes, tmp_path):
+    class Whole(OffsetRestrictionTracker):
+        def try_split(self, fraction):
+            (tmp_path / "asked").touch()
+            raise NotImplementedError
+
+    class Provider(Offsets):
+        def create_tracker(self, restriction):
+            return Whole(restriction)
+
+    class Read(beam.DoFn):
+        def process(self, _, tracker=beam.DoFn.RestrictionParam(Provider())):
+            assert first_time(tmp_path / "read") and tracker.try_claim(0)
+            wait_for((tmp_path / "asked").exists)
+            yield from ()
+
+    with on_processes as p:
+        p | beam.Create([1]) | beam.ParDo(Read())
+    assert p.result.state == "DONE"

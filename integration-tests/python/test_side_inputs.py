@@ -6,7 +6,7 @@ from apache_beam.testing.util import assert_that, equal_to
 from apache_beam.transforms import trigger, window
 from apache_beam.transforms.trigger import AccumulationMode
 
-from support.pipelines import Count, at, collect
+from support.pipelines import Count, at, collect, metric
 from support.server import wait_for
 
 
@@ -99,3 +99,22 @@ def test_a_running_stream_joins_each_window_with_its_own_total(streaming):
     wait_for(lambda: len(pairs) > 300)
     result.cancel()
     assert all(total == number // 10 * 100 + 45 for number, total in pairs)
+
+
+def test_a_late_element_whose_side_window_was_freed_is_dropped_and_counted(streaming):
+    events = (
+        test_stream.TestStream()
+        .add_elements([at(1, 1), at(11, 11)], tag="side")
+        .advance_watermark_to(30, tag="side")
+    )
+    events.add_elements([at(2, "a"), at(12, "b")], tag="main").advance_watermark_to(30, tag="main")
+    events.add_elements([at(3, "too late"), at(13, "late")], tag="main")
+    with streaming as p:
+        streams = p | events
+        main, side = (
+            streams[tag] | tag >> beam.WindowInto(window.FixedWindows(10))
+            for tag in ("main", "side")
+        )
+        seen = collect(main | beam.Map(lambda name, side: (name, side), AsSingleton(side)))
+    assert sorted(seen) == [("a", 1), ("b", 11), ("late", 11)]
+    assert metric(p.result, "counters", "dropped_late_elements").committed == 1

@@ -12,7 +12,7 @@ use gantry_core::plan::NodeId;
 use gantry_core::scheduler::SplitRequest;
 use gantry_core::store::{PAGE_BYTES, Slice};
 use gantry_core::task::{BundleInput, BundleWork, Split, TaskId};
-use gantry_core::{Error, Result, metrics};
+use gantry_core::{Result, metrics};
 use gantry_proto::fn_api::instruction_request::Request;
 use gantry_proto::fn_api::instruction_response::Response;
 use gantry_proto::fn_api::{FinalizeBundleRequest, ProcessBundleProgressRequest, ProcessBundleResponse};
@@ -39,14 +39,14 @@ pub async fn run(
     let (bundle, input) =
         offload(is_stateful, move || Bundle::open(&shared.plan, node, work, &shared.store)).await?;
     let descriptor = input.descriptor;
-    let mut attempt = Attempt { context, task, node, worker, checkpoint: None, split_error: None };
+    let mut attempt = Attempt { context, task, node, worker, checkpoint: None, must_redo: false };
     let (bundle, mut response, instruction_id) = if input.is_empty() {
         (bundle, ProcessBundleResponse::default(), String::new())
     } else {
         attempt.process(bundle, input, split_requests).await?
     };
-    if let Some(error) = attempt.split_error {
-        context.report(Event::SplitFailed(task, error));
+    if attempt.must_redo {
+        context.report(Event::Redo(task));
         return Ok(());
     }
 
@@ -80,7 +80,7 @@ struct Attempt<'a> {
     node: NodeId,
     worker: &'a Arc<Worker>,
     checkpoint: Option<Split>,
-    split_error: Option<Error>,
+    must_redo: bool,
 }
 
 impl Attempt<'_> {
@@ -129,9 +129,13 @@ impl Attempt<'_> {
         let Context { plan, store, .. } = &**self.context;
         let split = match answer {
             Ok(Response::ProcessBundleSplit(response)) => read_split(&response, &plan[self.node], store)?,
-            // A tracker may have given up work before its DoFn threw, and a worker before it died.
-            Err(error) if plan[self.node].splittable().is_some() || self.worker.is_dead() => {
-                self.split_error = Some(error);
+            // It may have split before it died.
+            Err(error) if self.worker.is_dead() => return Err(error),
+            Err(error) => {
+                // A tracker may have given up work before it threw, unless it has no such method at all.
+                self.must_redo = plan[self.node].splittable().is_some()
+                    && !error.to_string().contains("NotImplementedError");
+                self.context.report(Event::SplitFailed(self.task, error));
                 return Ok(());
             }
             _ => None,

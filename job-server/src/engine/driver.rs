@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use gantry_core::Error;
-use gantry_core::metrics;
+
 use gantry_core::plan::{EnvironmentId, NodeId, Plan};
 use gantry_core::scheduler::{Action, GaveUp, Limits, MOST_ATTEMPTS, Scheduler, SplitRequest};
 use gantry_core::task::{Commit, Split, Task, TaskId, WorkerId};
@@ -45,6 +45,7 @@ pub enum Event {
     },
     Failed(TaskId, Error),
     SplitFailed(TaskId, Error),
+    Redo(TaskId),
     Fatal(String),
 }
 
@@ -139,6 +140,9 @@ impl Driver {
             for action in self.scheduler.poll(now) {
                 match action {
                     Action::Run(task) => self.start(task),
+                    Action::Dropped(node, count) => {
+                        job.metrics.lock().count_dropped(&self.plan[node].name, count)
+                    }
                     Action::Split(request) => {
                         let _ = self.running.get(&request.task).map(|(_, splits)| splits.send(request));
                     }
@@ -198,25 +202,27 @@ impl Driver {
             }
             Event::Split(task, split) => self.scheduler.split_answered(task, split, wall_clock()),
             Event::Progress(task, report) => self.job.metrics.lock().progress(task, report),
-            Event::Succeeded { task, commit, mut report, applied } => {
-                let name = self.finish(task);
-                report.extend(
-                    (commit.dropped_late > 0).then(|| metrics::dropped_late(name, commit.dropped_late)),
-                );
+            Event::Succeeded { task, commit, report, applied } => {
+                let name = self.finish(task).to_owned();
+                self.job.metrics.lock().count_dropped(&name, commit.dropped_late);
                 self.job.metrics.lock().commit(task, report);
                 self.scheduler.commit(task, commit, wall_clock());
                 let _ = applied.map(|applied| applied.send(()));
             }
             Event::Failed(task, error) => self.retry(task, error)?,
             Event::SplitFailed(task, error) => {
+                let name = self.running.get(&task).map_or("", |(node, _)| &self.plan[*node].name);
                 let text = format!(
-                    "'{}' failed to split, so its bundle runs again, whole: {}",
-                    self.finish(task),
+                    "'{name}' failed to split, and is not asked again: {}",
                     last_line(&error.to_string())
                 );
                 self.job.log(Importance::JobMessageWarning, text);
+                self.scheduler.stop_splitting(task, wall_clock());
+            }
+            Event::Redo(task) => {
+                self.finish(task);
                 self.job.metrics.lock().fail(task);
-                self.scheduler.redo_unsplit(task);
+                self.scheduler.redo(task);
             }
             Event::Fatal(cause) => return Err(cause),
         }

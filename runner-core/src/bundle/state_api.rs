@@ -164,7 +164,13 @@ impl StateApi {
             .find(|(side, _)| side.transform_id == *transform && side.name == *name)
             .ok_or_else(|| Error::Worker(format!("this stage has no side input named '{name}'")))?;
         let coder = &self.plan[side.view].input;
-        let Some(contents) = view.windows.get(&coder.window.read(&mut &window[..])?.owned()) else {
+        let window = coder.window.read(&mut &window[..])?.owned();
+        if view.has_freed(&window) {
+            return Err(Error::Worker(format!(
+                "a window of side input '{name}' was read after it was freed: its window mapping moves back in time"
+            )));
+        }
+        let Some(contents) = view.windows.get(&window) else {
             return Ok(Some(StateGetResponse::default()));
         };
         let by_key = || contents.by_key(coder, &self.store);

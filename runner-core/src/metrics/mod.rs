@@ -63,6 +63,10 @@ impl Metrics {
         self.committed.add(report);
     }
 
+    pub fn count_dropped(&mut self, transform: &str, count: u64) {
+        self.committed.add((count > 0).then(|| dropped_late(transform, count)));
+    }
+
     pub fn fail(&mut self, task: TaskId) {
         self.failed.add(self.running.remove(&task).unwrap_or_default());
     }
@@ -98,7 +102,7 @@ pub fn from_worker(
 }
 
 /// Shows up among user counters, as `gantry` / `dropped_late_elements`.
-pub fn dropped_late(transform: &str, count: u64) -> MonitoringInfo {
+fn dropped_late(transform: &str, count: u64) -> MonitoringInfo {
     let mut payload = Vec::new();
     wire::put_varint(&mut payload, count as i64);
     let labels = [(TRANSFORM_LABEL, transform), ("NAMESPACE", "gantry"), ("NAME", "dropped_late_elements")];

@@ -14,6 +14,8 @@ pub struct Gate {
     /// By main window, unless all side inputs become ready as a whole.
     waiting: BTreeMap<Option<Window>, Vec<(ShardId, Input)>>,
     sides: Vec<Side>,
+    /// Elements of expired windows whose side input was already freed, not yet reported.
+    pub dropped_late: u64,
 }
 
 #[derive(Default)]
@@ -27,7 +29,11 @@ struct Side {
 
 impl Gate {
     pub fn new(node: &Node) -> Self {
-        Self { waiting: BTreeMap::new(), sides: node.side_inputs().iter().map(|_| Side::default()).collect() }
+        Self {
+            waiting: BTreeMap::new(),
+            sides: node.side_inputs().iter().map(|_| Side::default()).collect(),
+            dropped_late: 0,
+        }
     }
 
     pub fn push(&mut self, label: Label, input: Input) {
@@ -39,28 +45,41 @@ impl Gate {
     }
 
     /// Returns the input that may now run. `earlier` are the nodes before this one.
-    pub fn release(&mut self, node: &Node, earlier: &[NodeState]) -> Vec<(ShardId, Input)> {
+    pub fn release(
+        &mut self,
+        node: &Node,
+        watermark: Millis,
+        earlier: &[NodeState],
+    ) -> Vec<(ShardId, Input)> {
         let mut released = Vec::new();
         self.sides.iter_mut().for_each(|side| side.unmapped.clear());
         self.waiting.retain(|window, inputs| {
-            let mut is_ready = true;
+            let (mut is_ready, mut is_too_late) = (true, false);
             for (side, planned) in self.sides.iter_mut().zip(node.side_inputs()) {
                 let Some(view) = earlier[planned.view.0].view() else { continue };
-                is_ready &= match window.as_ref().filter(|_| planned.mapper.is_some()) {
-                    _ if view.is_complete() => true,
-                    None => view.is_ready(&Window::global()),
-                    Some(window) => {
-                        side.mapped.get(window).map(|mapped| view.is_ready(mapped)).unwrap_or_else(|| {
-                            side.unmapped.push(window.clone());
-                            false
-                        })
-                    }
+                let Some(window) = window.as_ref().filter(|_| planned.mapper.is_some()) else {
+                    is_ready &= view.is_ready(&Window::global());
+                    continue;
                 };
+                let is_expired = watermark > node.windowing.expiry(window.max_timestamp);
+                match side.mapped.get(window) {
+                    Some(mapped) => {
+                        is_ready &= view.is_ready(mapped);
+                        is_too_late |= is_expired && view.snapshot.has_freed(mapped);
+                    }
+                    None if view.is_complete() && !is_expired => {}
+                    None => {
+                        side.unmapped.push(window.clone());
+                        is_ready = false;
+                    }
+                }
             }
-            if is_ready {
+            if is_too_late {
+                self.dropped_late += inputs.iter().map(|(_, input)| input.slice.count() as u64).sum::<u64>();
+            } else if is_ready {
                 released.append(inputs);
             }
-            !is_ready
+            !is_ready && !is_too_late
         });
         released
     }

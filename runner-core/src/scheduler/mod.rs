@@ -43,6 +43,8 @@ pub struct Limits {
 pub enum Action {
     Run(Task),
     Split(SplitRequest),
+    /// Count late elements that were dropped outside any task.
+    Dropped(NodeId, u64),
 }
 
 /// A task has failed for the last time, and so has the job.
@@ -108,6 +110,13 @@ impl Scheduler {
             self.scripts.play_next(&mut self.nodes, now);
         }
         self.request_splits(now, &mut actions);
+        for (id, gate) in
+            self.plan.ids().zip(&mut self.nodes).filter_map(|(id, node)| Some((id, node.gate.as_mut()?)))
+        {
+            actions.extend(
+                (gate.dropped_late > 0).then(|| Action::Dropped(id, std::mem::take(&mut gate.dropped_late))),
+            );
+        }
         actions
     }
 
@@ -151,11 +160,18 @@ impl Scheduler {
         }
     }
 
-    /// A split request failed, so nobody knows how much of the bundle was done. It runs again
-    /// without using up an attempt, and its stage is not asked to split any more.
-    pub fn redo_unsplit(&mut self, task: TaskId) {
+    /// A split request failed. The task's stage is not asked again.
+    pub fn stop_splitting(&mut self, task: TaskId, now: Millis) {
+        self.split_answered(task, None, now);
+        if let Some(running) = self.running.get(&task) {
+            self.nodes[running.node.0].can_split = false;
+        }
+    }
+
+    /// Nobody knows how much of the bundle was done. It runs again, without using up an attempt.
+    pub fn redo(&mut self, task: TaskId) {
         let Some(Running { node, claim, .. }) = self.finish(task) else { return };
-        self.nodes[node.0].can_split = false;
+
         self.nodes[node.0].put_back(claim, None);
     }
 

@@ -119,7 +119,9 @@ impl NodeState {
             self.upstream =
                 node.producers.iter().map(|producer| earlier[producer.0].output).min().unwrap_or(END);
         }
-        for (shard, input) in self.gate.as_mut().map(|gate| gate.release(node, earlier)).unwrap_or_default() {
+        for (shard, input) in
+            self.gate.as_mut().map(|gate| gate.release(node, self.output, earlier)).unwrap_or_default()
+        {
             self.enqueue(shard, Input { arrived: now, ..input });
         }
         self.input = self.input.max(self.upstream.min(self.holds.earliest().unwrap_or(END)));

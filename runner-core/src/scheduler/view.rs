@@ -103,6 +103,7 @@ impl View {
             self.windows = self.windows.split_off(&first_kept);
             let snapshot = Arc::make_mut(&mut self.snapshot);
             snapshot.windows = snapshot.windows.split_off(&first_kept);
+            snapshot.horizon = snapshot.horizon.max(Some(horizon));
         }
     }
 }

@@ -7,13 +7,22 @@ use super::paging::Table;
 use crate::Result;
 use crate::coder::{ElementCoder, Window};
 use crate::store::{Spool, Store};
+use crate::time::Millis;
 
 /// A side input as one bundle sees it from start to finish.
 #[derive(Clone, Debug, Default)]
 pub struct ViewSnapshot {
     /// Changes with the contents. It is the side input's cache token.
     pub version: u64,
+    /// Windows that end before this have been freed.
+    pub horizon: Option<Millis>,
     pub windows: BTreeMap<Window, Arc<ViewContents>>,
+}
+
+impl ViewSnapshot {
+    pub fn has_freed(&self, window: &Window) -> bool {
+        self.horizon.is_some_and(|horizon| window.max_timestamp < horizon)
+    }
 }
 
 /// One window of a side input.

@@ -133,6 +133,7 @@ impl Simulation {
             match action {
                 Action::Run(task) => self.start(task),
                 Action::Split(request) => self.split(request),
+                Action::Dropped(..) => panic!("nothing is late"),
             }
         }
         for (id, before) in self.plan.ids().zip(&mut self.watermarks) {
