@@ -20,7 +20,12 @@ RUNNERS = {
         f"--direct_num_workers={CORES}",
     ],
 }
-SIZES = {"wordcount": [1, 100], "group": [30_000, 3_000_000], "sessions": [10_000, 1_000_000]}
+SIZES = {
+    "wordcount": [1, 100],
+    "group": [30_000, 3_000_000],
+    "many_keys": [3_000_000],
+    "sessions": [10_000, 1_000_000],
+}
 
 
 def seconds_for(shape, size, folder, flags):

@@ -1,5 +1,6 @@
 """Batch pipelines that check their own result. Arguments: SHAPE SIZE FOLDER FLAGS."""
 
+import functools
 import random
 import sys
 from pathlib import Path
@@ -20,9 +21,9 @@ def wordcount(megabytes, folder, flags):
     )
 
 
-def group(count, folder, flags):
-    """GroupByKey of 100-byte records, 30 to a key."""
-    keys = max(count // 30, 1)
+def group(count, folder, flags, per_key=30):
+    """GroupByKey of 100-byte records."""
+    keys = max(count // per_key, 1)
 
     def records(indices):
         noise = random.Random(indices.start).randbytes(1 << 16)
@@ -66,6 +67,7 @@ def sessions(count, folder, flags):
 
 if __name__ == "__main__":
     shape, size, folder, *flags = sys.argv[1:]
-    {"wordcount": wordcount, "group": group, "sessions": sessions}[shape](
+    many_keys = functools.partial(group, per_key=3)
+    {"wordcount": wordcount, "group": group, "many_keys": many_keys, "sessions": sessions}[shape](
         int(size), Path(folder), flags
     )

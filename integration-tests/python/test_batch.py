@@ -89,7 +89,7 @@ def test_keys_that_are_empty_huge_or_none_group_by_all_their_bytes(batch):
 
 def test_flatten_takes_mixed_coders_repeats_and_no_input_at_all(batch):
     with batch as p:
-        scores = p | "Scores" >> beam.Create([("ann", 3), ("ann", 400)])
+        scores = p | "Scores" >> beam.Create([("web", 3), ("web", 400)])
         totals = scores | beam.GroupByKey()
         flags = p | "Flags" >> beam.Create([True])
         nothing = () | "Nothing" >> beam.Flatten(pipeline=p)
@@ -104,9 +104,9 @@ def test_flatten_takes_mixed_coders_repeats_and_no_input_at_all(batch):
         for e in union
     )
     assert summary == [
-        "('ann', 3)",
-        "('ann', 400)",
-        "('ann', [3, 400])",
+        "('web', 3)",
+        "('web', 400)",
+        "('web', [3, 400])",
         "True",
         "True",
         "b'\\xff'",
@@ -114,7 +114,7 @@ def test_flatten_takes_mixed_coders_repeats_and_no_input_at_all(batch):
 
 
 def test_sessions_merge_when_they_overlap_but_not_when_they_touch(batch):
-    clicks = [("ann", 10), ("ann", 0), ("ann", 4), ("ann", 7), ("ann", 15), ("bob", 13)]
+    clicks = [("web", 10), ("web", 0), ("web", 4), ("web", 7), ("web", 15), ("www", 13)]
     with batch as p:
         stamped = p | beam.Create(clicks) | beam.Map(lambda click: at(click[1], click))
         sessions = collect(
@@ -124,9 +124,9 @@ def test_sessions_merge_when_they_overlap_but_not_when_they_touch(batch):
             | beam.Map(describe_pane)
         )
     assert sorted(sessions) == [
-        ("ann", 0, "on time", 0, [0, 4, 7, 10]),
-        ("ann", 15, "on time", 0, [15]),
-        ("bob", 13, "on time", 0, [13]),
+        ("web", 0, "on time", 0, [0, 4, 7, 10]),
+        ("web", 15, "on time", 0, [15]),
+        ("www", 13, "on time", 0, [13]),
     ]
 
 

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 import gc
 import sys
 from typing import Any
 
 import apache_beam
 import objsize
-from apache_beam.runners.worker import data_plane, sdk_worker, statecache
+from apache_beam.runners.worker import bundle_processor, sdk_worker, statecache
 
 from gantry_beam.state import BatchingStateHandler
 
@@ -28,12 +27,17 @@ def apply() -> None:
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     gc.enable()
     if KNOWS_THIS_BEAM:
-        stream = data_plane.SizeBasedBufferingClosableOutputStream
-        stream.__init__ = functools.partialmethod(
-            stream.__init__, size_flush_threshold=_FLUSH_BYTES
-        )
+        bundle_processor.DataOutputOperation.process = _write_output
         statecache.get_deep_size = _weigh
         sdk_worker.GrpcStateHandler = BatchingStateHandler
+
+
+def _write_output(sink: Any, element: Any) -> None:
+    """Flushes sooner than Beam's own method, and with one Python call less for each element."""
+    stream = sink.output_stream
+    sink.windowed_coder_impl.encode_to_stream(element, stream, True)
+    if stream.size() > _FLUSH_BYTES:
+        stream.flush()
 
 
 def _weigh(value: Any) -> int:

@@ -132,6 +132,7 @@ impl Graph {
             }
         }
         graph.sort()?;
+        graph.spread_unboundedness();
         Ok(graph)
     }
 
@@ -236,6 +237,21 @@ impl Graph {
         })?;
         self.steps = order.into_iter().map(|index| self.steps[index].clone()).collect();
         Ok(())
+    }
+
+    /// Composites can lose the mark, and a grouping that waited for such a collection would wait for ever.
+    fn spread_unboundedness(&mut self) {
+        for step in &self.steps {
+            let mut main_inputs =
+                step.transform.inputs.iter().filter(|(name, _)| !step.pardo.side_inputs.contains_key(*name));
+            if main_inputs.any(|(_, input)| !self.is_bounded(input)) {
+                for output in step.transform.outputs.values() {
+                    self.collections
+                        .entry(output.clone())
+                        .and_modify(|output| output.set_is_bounded(is_bounded::Enum::Unbounded));
+                }
+            }
+        }
     }
 
     pub fn strategy(&self, collection: &str) -> Result<&pb::WindowingStrategy> {

@@ -21,7 +21,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use input::MOST_ATTEMPTS;
-pub use splits::{CHECKPOINT_AFTER, SplitRequest};
+pub use splits::SplitRequest;
 
 use crate::plan::{EnvironmentId, NodeId, Plan};
 use crate::task::{Commit, Split, Task, TaskId, WorkerId};

@@ -11,7 +11,7 @@ use crate::task::TaskId;
 use crate::time::Millis;
 
 /// How long an unbounded source may run without returning by itself.
-pub const CHECKPOINT_AFTER: Millis = 500;
+const CHECKPOINT_AFTER: Millis = 500;
 /// A bundle that is younger than this will probably end before a split could pay off.
 const SPLIT_AFTER: Millis = 50;
 const LONGEST_PAUSE: Millis = 2000;

@@ -134,6 +134,18 @@ fn unknown_coders_get_a_length_prefix_and_shared_ones_stay_as_they_were() {
 }
 
 #[test]
+fn what_follows_an_unbounded_collection_is_unbounded_whatever_it_says() {
+    let mut builder = Builder::new();
+    builder.is_bounded = false;
+    builder.map("Stream", &["Impulse"], "pair", Fixed);
+    builder.is_bounded = true;
+    builder.map("Mislabelled", &["Stream"], "pair", Fixed);
+    builder.add("Group", transform::GROUP_BY_KEY, &["Mislabelled"], "group", Fixed);
+    let plan = builder.plan();
+    assert!(!plan[node(&plan, "Group")].waits_for_end);
+}
+
+#[test]
 fn what_cannot_run_is_refused_by_name() {
     type Case = (fn(&mut Builder), &'static str);
     let cases: [Case; 16] = [
