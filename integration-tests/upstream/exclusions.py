@@ -3,6 +3,9 @@
 _UNSERIALIZABLE = "the SDK cannot put its OUTPUT_AT_EARLIEST_TRANSFORMED combiner in a pipeline"
 
 EXCLUDED = {
+    "RunInferenceBaseTest::test_run_inference_with_side_inputin_streaming": (
+        "its source runs for 20 minutes of real time"
+    ),
     "ExerciseStreamingMetricsPipelineTest"
     "::test_streaming_pipeline_returns_expected_user_metrics_fnapi_it": "it needs Cloud Pub/Sub",
     "TestStreamTranscriptTest"

@@ -28,14 +28,18 @@ def pytest_addoption(parser):
     parser.addoption("--as-streaming", action="store_true", help="submit with --streaming")
 
 
+def pytest_configure(config):
+    """Before collection, because some tests decide at import whether they apply."""
+    streaming = " --streaming" * config.getoption("as_streaming")
+    TestPipeline.pytest_test_pipeline_options = f"--runner=PortableRunner{streaming}"
+    # Also for tests that name a runner, or whose options name none.
+    apache_beam.pipeline.create_runner = lambda name: LoopbackRunner()
+
+
 @pytest.fixture(scope="session", autouse=True)
-def gantry(pytestconfig):
-    flags = "--runner=PortableRunner" + " --streaming" * pytestconfig.getoption("as_streaming")
-    with running_server() as server, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(LoopbackRunner, "endpoint", server.endpoint)
-        # Also for tests that name a runner, or whose options name none.
-        patch.setattr(apache_beam.pipeline, "create_runner", lambda name: LoopbackRunner())
-        patch.setattr(TestPipeline, "pytest_test_pipeline_options", flags)
+def gantry():
+    with running_server() as server:
+        LoopbackRunner.endpoint = server.endpoint
         yield server
 
 
