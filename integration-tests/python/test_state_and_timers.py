@@ -8,15 +8,11 @@ from apache_beam.transforms.userstate import TimeDomain, TimerSpec, on_timer
 from apache_beam.utils.timestamp import Timestamp
 
 from support import protos
-from support.pipelines import Count, Seen, at, collect, metric, pipeline
+from support.pipelines import Count, Seen, at, collect, keyed, metric, pipeline
 from support.server import wait_for
 
 State, Timer = beam.DoFn.StateParam, beam.DoFn.TimerParam
 BAG = userstate.BagStateSpec("bag", beam.coders.FastPrimitivesCoder())
-
-
-def keyed(*seconds):
-    return [at(second, ("key", second)) for second in seconds]
 
 
 def test_a_large_bag_is_read_in_pages(server):

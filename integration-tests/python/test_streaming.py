@@ -9,12 +9,18 @@ from apache_beam.transforms import trigger, window
 from apache_beam.transforms.trigger import AccumulationMode
 from apache_beam.utils.timestamp import Duration
 
-from support.pipelines import Count, Offsets, Seen, at, collect, describe_pane, metric, pipeline
+from support.pipelines import (
+    Count,
+    Offsets,
+    Seen,
+    at,
+    collect,
+    describe_pane,
+    keyed,
+    metric,
+    pipeline,
+)
 from support.server import running_server, wait_for
-
-
-def keyed(*seconds):
-    return [at(second, ("key", second)) for second in seconds]
 
 
 def panes_of(p, events, windowing):

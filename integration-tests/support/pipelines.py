@@ -48,6 +48,10 @@ def at(seconds, value):
     return TimestampedValue(value, seconds)
 
 
+def keyed(*seconds):
+    return [at(second, ("key", second)) for second in seconds]
+
+
 def describe_pane(
     group,
     window=beam.DoFn.WindowParam,
