@@ -1,7 +1,7 @@
 PYTHON ?= python3
 FILES ?= $(HOME)/gantry-files
 BIN := $(CURDIR)/.venv/bin
-SOURCES := Cargo.toml Cargo.lock pyproject.toml $(shell find proto runner-core/src runner-core/Cargo.toml job-server -type f -not -name '*.pyc')
+SOURCES := Cargo.toml Cargo.lock pyproject.toml $(shell find proto runner-core/coder runner-core/src runner-core/Cargo.toml job-server -type f -not -name '*.pyc')
 export PYTHONPATH := $(CURDIR)/integration-tests
 
 # Tests mostly wait for workers to start, so a few run side by side even on two cores.

@@ -8,7 +8,7 @@ ARG RUST_IMAGE=rust:1-bookworm
 FROM ${RUST_IMAGE} AS dist
 COPY . /source
 RUN cd /source \
-    && cargo build --release --locked \
+    && cargo build --release --locked --package gantry \
     && mkdir /dist \
     && cp -r target/release/gantry job-server/python/gantry_beam /dist/
 

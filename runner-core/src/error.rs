@@ -3,9 +3,9 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     /// More bytes may complete the element.
-    #[error("encoded data ends in the middle of an element")]
+    #[error("{}", gantry_coder::Error::Truncated)]
     Truncated,
-    #[error("encoded data does not match its coder: {0}")]
+    #[error("{}", gantry_coder::Error::Malformed(.0))]
     Malformed(&'static str),
     /// The pipeline cannot run as submitted.
     #[error("{0}")]
@@ -15,4 +15,14 @@ pub enum Error {
     Worker(String),
     #[error("cannot use the spill folder: {0}")]
     Spill(#[from] std::io::Error),
+}
+
+impl From<gantry_coder::Error> for Error {
+    #[inline]
+    fn from(error: gantry_coder::Error) -> Self {
+        match error {
+            gantry_coder::Error::Truncated => Self::Truncated,
+            gantry_coder::Error::Malformed(reason) => Self::Malformed(reason),
+        }
+    }
 }

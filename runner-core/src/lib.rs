@@ -15,7 +15,7 @@ pub mod shuffle;
 pub mod state;
 pub mod store;
 pub mod task;
-pub mod time;
 pub mod windowing;
 
 pub use error::{Error, Result};
+pub use gantry_coder::time;

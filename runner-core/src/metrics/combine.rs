@@ -2,13 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use gantry_coder::{Error, Result, wire};
 use gantry_proto::pipeline::{BoundedTrie, HistogramValue};
 use gantry_proto::urn::metric_type as kind;
 use prost::Message;
 
 use super::trie;
-use crate::coder::wire;
-use crate::{Error, Result};
 
 /// SDKs stop adding to a string set at this size too.
 const LARGEST_STRING_SET: usize = 1_000_000;

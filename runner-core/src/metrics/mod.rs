@@ -28,7 +28,7 @@ impl Totals {
             let total = self.0.entry((info.urn, info.r#type, info.labels));
             // A damaged report costs one update of one metric, which is no reason to fail a job.
             let combine = |total: &mut Vec<u8>| {
-                drop(combine::combine(&kind, total, &info.payload).map(|sum| *total = sum))
+                let _ = combine::combine(&kind, total, &info.payload).map(|sum| *total = sum);
             };
             total.and_modify(combine).or_insert_with(|| info.payload.to_vec());
         }

@@ -75,10 +75,12 @@ pub fn iterable<'a>(
     }
 }
 
+#[inline]
 pub fn put_varint(output: &mut Vec<u8>, value: i64) {
     prost::encoding::encode_varint(value as u64, output);
 }
 
+#[inline]
 pub fn put_prefixed(output: &mut Vec<u8>, content: &[u8]) {
     put_varint(output, content.len() as i64);
     output.extend_from_slice(content);

@@ -1,4 +1,12 @@
-use super::{Pane, Shape, WindowCoder, WindowRef, wire};
+//! Finds an element's boundaries, key, windows and time.
+//!
+//! Values are never decoded. The planner wraps every coder that has no [`Shape`] in a length prefix,
+//! so all of them can be skipped.
+
+pub use gantry_coder::{
+    Pane, Shape, TimerRecord, TimerSetting, Timing, Window, WindowCoder, WindowRef, put_header, wire,
+};
+
 use crate::time::{MAX_TIMESTAMP, Millis};
 use crate::{Error, Result};
 
@@ -42,15 +50,6 @@ impl<'data> Element<'data, '_> {
         put_header(output, self.timestamp, window.encoded, &self.pane);
         output.extend_from_slice(self.payload());
     }
-}
-
-/// Starts a windowed value that is in one window.
-#[inline]
-pub fn put_header(output: &mut Vec<u8>, timestamp: Millis, window: &[u8], pane: &Pane) {
-    wire::put_timestamp(output, timestamp);
-    wire::put_count(output, 1);
-    output.extend_from_slice(window);
-    pane.put(output);
 }
 
 impl ElementCoder {

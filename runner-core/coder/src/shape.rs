@@ -20,11 +20,11 @@ impl Shape {
     /// Returns the bytes of the next value.
     ///
     /// ```
-    /// use gantry_core::coder::Shape;
+    /// use gantry_coder::Shape;
     /// let mut input: &[u8] = b"\x02hi\x07rest";
     /// assert_eq!(Shape::pair(Shape::Prefixed, Shape::Varint).take(&mut input)?, b"\x02hi\x07");
     /// assert_eq!(input, b"rest");
-    /// # Ok::<(), gantry_core::Error>(())
+    /// # Ok::<(), gantry_coder::Error>(())
     /// ```
     #[inline(always)]
     pub fn take<'a>(&self, input: &mut &'a [u8]) -> Result<&'a [u8]> {
