@@ -4,7 +4,8 @@ use prost::Message;
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo:rerun-if-changed=beam");
-    let descriptors = protox::compile(["beam/job.proto", "beam/fn_api.proto"], ["."])?;
+    let files = ["beam/expansion.proto", "beam/fn_api.proto", "beam/job.proto", "beam/windows.proto"];
+    let descriptors = protox::compile(files, ["."])?;
     fs::write(PathBuf::from(env::var("OUT_DIR")?).join("descriptors.bin"), descriptors.encode_to_vec())?;
     // Ordered maps make plans, and equality of encoded messages, repeatable.
     tonic_prost_build::configure()

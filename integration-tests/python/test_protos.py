@@ -8,14 +8,14 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
     ProtoReflectionDescriptorDatabase,
 )
 
-FILES = ["beam/pipeline.proto", "beam/metrics.proto", "beam/job.proto", "beam/fn_api.proto"]
+FILES = ["pipeline", "metrics", "job", "fn_api", "schema", "expansion", "windows"]
 BEAM = descriptor_pool.Default()
 
 
 @pytest.fixture(scope="module")
 def ours(server):
     pool = descriptor_pool.DescriptorPool(ProtoReflectionDescriptorDatabase(server.channel))
-    return [pool.FindFileByName(name) for name in FILES]
+    return [pool.FindFileByName(f"beam/{name}.proto") for name in FILES]
 
 
 def with_nested(messages):
@@ -68,7 +68,7 @@ def test_every_message_has_exactly_beams_fields(ours):
 
 def test_every_service_has_exactly_beams_methods(ours):
     services = [service for file in ours for service in file.services_by_name.values()]
-    assert len(services) == 10
+    assert len(services) == 11
     for service in services:
         assert methods(service) == methods(BEAM.FindServiceByName(service.full_name))
 

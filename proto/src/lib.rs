@@ -8,7 +8,8 @@ mod generated {
 }
 
 pub use generated::org::apache::beam::model::{
-    fn_execution::v1 as fn_api, job_management::v1 as job, pipeline::v1 as pipeline,
+    expansion::v1 as expansion, fn_execution::v1 as fn_api, job_management::v1 as job,
+    pipeline::v1 as pipeline,
 };
 
 /// The encoded `FileDescriptorSet` of these types, for gRPC reflection.

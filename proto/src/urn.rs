@@ -12,6 +12,8 @@ pub mod coder {
     pub const LENGTH_PREFIX: &str = "beam:coder:length_prefix:v1";
     pub const NULLABLE: &str = "beam:coder:nullable:v1";
     pub const PARAM_WINDOWED_VALUE: &str = "beam:coder:param_windowed_value:v1";
+    pub const ROW: &str = "beam:coder:row:v1";
+    pub const SCHEMA: &str = "beam:coder:schema:v1";
     pub const SHARDED_KEY: &str = "beam:coder:sharded_key:v1";
     pub const STATE_BACKED_ITERABLE: &str = "beam:coder:state_backed_iterable:v1";
     pub const STRING_UTF8: &str = "beam:coder:string_utf8:v1";
@@ -22,6 +24,8 @@ pub mod coder {
 
 pub mod transform {
     pub const COMBINE_PER_KEY: &str = "beam:transform:combine_per_key:v1";
+    pub const COMBINE_PER_KEY_CONVERT_TO_ACCUMULATORS: &str =
+        "beam:transform:combine_per_key_convert_to_accumulators:v1";
     pub const COMBINE_PER_KEY_EXTRACT_OUTPUTS: &str = "beam:transform:combine_per_key_extract_outputs:v1";
     pub const COMBINE_PER_KEY_MERGE_ACCUMULATORS: &str =
         "beam:transform:combine_per_key_merge_accumulators:v1";
@@ -50,8 +54,10 @@ pub mod port {
 }
 
 pub mod window_fn {
+    pub const FIXED_WINDOWS: &str = "beam:window_fn:fixed_windows:v1";
     pub const GLOBAL_WINDOWS: &str = "beam:window_fn:global_windows:v1";
     pub const SESSION_WINDOWS: &str = "beam:window_fn:session_windows:v1";
+    pub const SLIDING_WINDOWS: &str = "beam:window_fn:sliding_windows:v1";
 }
 
 pub mod side_input {
@@ -82,10 +88,15 @@ pub mod environment {
 }
 
 pub mod protocol {
+    pub const CONTROL_REQUEST_ELEMENTS_EMBEDDING: &str =
+        "beam:protocol:control_request_elements_embedding:v1";
     pub const CONTROL_RESPONSE_ELEMENTS_EMBEDDING: &str =
         "beam:protocol:control_response_elements_embedding:v1";
+    pub const MONITORING_INFO_SHORT_IDS: &str = "beam:protocol:monitoring_info_short_ids:v1";
     pub const MULTI_CORE_BUNDLE_PROCESSING: &str = "beam:protocol:multi_core_bundle_processing:v1";
     pub const MULTIMAP_KEYS_VALUES_SIDE_INPUT: &str = "beam:protocol:multimap_keys_values_side_input:v1";
+    pub const PROGRESS_REPORTING: &str = "beam:protocol:progress_reporting:v1";
+    pub const WORKER_STATUS: &str = "beam:protocol:worker_status:v1";
 }
 
 pub mod artifact_type {
@@ -94,10 +105,26 @@ pub mod artifact_type {
 }
 
 pub mod artifact_role {
+    pub const GO_WORKER_BINARY: &str = "beam:artifact:role:go_worker_binary:v1";
     pub const STAGING_TO: &str = "beam:artifact:role:staging_to:v1";
 }
 
+pub mod expansion {
+    pub const SCHEMA_TRANSFORM: &str = "beam:expansion:payload:schematransform:v1";
+}
+
+pub mod logical_type {
+    pub const DECIMAL: &str = "beam:logical_type:decimal:v1";
+    pub const MILLIS_INSTANT: &str = "beam:logical_type:millis_instant:v1";
+}
+
 pub mod metric {
+    pub const DATA_CHANNEL_READ_INDEX: &str = "beam:metric:data_channel:read_index:v1";
+    pub const DISTRIBUTION_INT64: &str = "beam:metric:user:distribution_int64:v1";
+    pub const ELEMENT_COUNT: &str = "beam:metric:element_count:v1";
+    pub const LATEST_INT64: &str = "beam:metric:user:latest_int64:v1";
+    pub const WORK_COMPLETED: &str = "beam:metric:ptransform_progress:completed:v1";
+    pub const WORK_REMAINING: &str = "beam:metric:ptransform_progress:remaining:v1";
     pub const SUM_INT64: &str = "beam:metric:user:sum_int64:v1";
 }
 

@@ -56,22 +56,49 @@ pub fn timestamp(input: &mut &[u8]) -> Result<Millis> {
     Ok((u64::from_be_bytes(array(input)?) ^ SIGN_BIT) as i64)
 }
 
+/// What comes next in an iterable.
+pub enum Run<'a> {
+    /// This many items, and no more.
+    Last(usize),
+    /// This many items, and then another run.
+    More(usize),
+    /// The remaining items are served by the state API, under this token.
+    InState(&'a [u8]),
+}
+
+impl<'a> Run<'a> {
+    #[inline(always)]
+    pub fn first(input: &mut &'a [u8]) -> Result<Self> {
+        match i32::from_be_bytes(array(input)?) {
+            UNKNOWN_COUNT => Self::next(input),
+            count => length(count.into()).map(Self::Last),
+        }
+    }
+
+    #[inline(always)]
+    pub fn next(input: &mut &'a [u8]) -> Result<Self> {
+        match varint(input)? {
+            0 => Ok(Self::Last(0)),
+            CONTINUES_IN_STATE => prefixed(input).map(Self::InState),
+            count => length(count).map(Self::More),
+        }
+    }
+}
+
 /// Reads an iterable, calling `read_items` with the number of items in each of its runs.
 #[inline(always)]
 pub fn iterable<'a>(
     input: &mut &'a [u8],
     mut read_items: impl FnMut(&mut &'a [u8], usize) -> Result<()>,
 ) -> Result<()> {
-    let count = i32::from_be_bytes(array(input)?);
-    if count != UNKNOWN_COUNT {
-        return read_items(input, length(count.into())?);
-    }
+    let mut run = Run::first(input)?;
     loop {
-        match varint(input)? {
-            0 => return Ok(()),
-            CONTINUES_IN_STATE => return prefixed(input).map(drop),
-            count => read_items(input, length(count)?)?,
+        match run {
+            Run::Last(count) => return read_items(input, count),
+            Run::More(count) => read_items(input, count)?,
+            Run::InState(_) => return Ok(()),
         }
+        run = Run::next(input)?;
     }
 }
 
