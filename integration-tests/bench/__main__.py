@@ -1,11 +1,12 @@
 import argparse
 
-from bench import batch, containers, streaming
+from bench import batch, containers, rust, streaming
 
 OTHERS = {
     "latency": lambda: [streaming.latency(keys) for keys in (100, 1000)],
     "idle": streaming.idle,
     "growth": streaming.growth,
+    "rust": lambda: rust.run(arguments.rounds),
     "docker": lambda: containers.run(arguments.rounds),
 }
 

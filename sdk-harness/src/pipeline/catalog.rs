@@ -85,11 +85,9 @@ impl Catalog {
             built.insert(recipe.clone(), std::mem::take(&mut pipeline.graph().code));
         }
         let found = built[&recipe].get(index).filter(|code| code.type_name == type_name);
-        found.map(|code| code.factory.clone()).with_context(|| {
-            format!(
-                "this worker built a different pipeline, which lacks {type_name}. It must be the same \
-                 program as the submitter, and build the same pipeline from the same arguments"
-            )
-        })
+        found.map(|code| code.factory.clone()).context(
+            "this worker built a different pipeline. It must be the same program as the submitter, and \
+             build the same pipeline from the same arguments",
+        )
     }
 }

@@ -140,7 +140,7 @@ async fn follow(client: &mut Client, job_id: &str) -> Result<()> {
             Some(Response::MessageResponse(message)) => match message.importance() {
                 Importance::JobMessageError => errors.push(message.message_text),
                 Importance::JobMessageWarning | Importance::JobMessageBasic => {
-                    eprintln!("{}", message.message_text)
+                    eprintln!("{}", message.message_text.trim_end())
                 }
                 _ => {}
             },

@@ -21,7 +21,7 @@ use crate::{artifacts, rpc};
 #[command(rename_all = "snake_case")]
 struct Flags {
     /// The id that the runner gave this worker
-    #[arg(long)]
+    #[arg(long, value_parser = unquoted)]
     id: String,
     /// Where to ask for the other endpoints, and for the list of artifacts
     #[arg(long)]
@@ -35,6 +35,11 @@ struct Flags {
     /// Where artifacts are kept
     #[arg(long, default_value_os_t = std::env::temp_dir())]
     semi_persist_dir: PathBuf,
+}
+
+/// Prism quotes the id as if for a shell, but uses none.
+fn unquoted(id: &str) -> Result<String, std::convert::Infallible> {
+    Ok(id.trim_matches('\'').into())
 }
 
 pub fn is_started_by_runner() -> bool {

@@ -1,0 +1,1 @@
+"""The Rust SDK against real runners and other SDKs."""
