@@ -1,6 +1,7 @@
 //! The `gantry` command.
 
 mod artifacts;
+mod boot;
 mod config;
 mod data_folder;
 mod engine;
@@ -33,6 +34,8 @@ enum Command {
     Serve(config::Serve),
     /// Offer this host's cores to a server's jobs.
     Pool(config::Pool),
+    /// Be a Java or Go worker, as the command of a process environment or a pool.
+    Boot(boot::Boot),
     /// Succeed if a server answers, or a pool is joined.
     Health(health::Health),
     /// Serve the process at the other end of standard input, which must be a socket, until it closes.
@@ -41,7 +44,12 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let command = Cli::parse().command;
+    let mut words: Vec<_> = std::env::args_os().collect();
+    // The command of a process environment is one word, and the contract's first flag follows it.
+    if words.get(1).is_some_and(|word| word.as_encoded_bytes().starts_with(b"--id=")) {
+        words.insert(1, "boot".into());
+    }
+    let command = Cli::parse_from(words).command;
     // A private server shares the terminal with a client that already shows its jobs' messages.
     let level = if matches!(command, Command::ServePrivate(_)) { "error" } else { "warn,gantry=info" };
     let filter = EnvFilter::try_from_env("GANTRY_LOG").unwrap_or_else(|_| level.into());
@@ -57,6 +65,7 @@ fn main() -> ExitCode {
         let outcome = match command {
             Command::Serve(config) => runtime.block_on(serve::public(config)),
             Command::Pool(config) => runtime.block_on(pools::agent::run(config)),
+            Command::Boot(flags) => runtime.block_on(boot::run(flags)),
             Command::Health(target) => runtime.block_on(health::check(target)),
             Command::ServePrivate(resources) => runtime.block_on(serve::private(resources)),
         };

@@ -40,7 +40,9 @@ impl Options {
     }
 
     fn get(&self, name: &str) -> Option<&Kind> {
-        self.all.fields.get(&format!("beam:option:{name}:v1"))?.kind.as_ref()
+        // Go nests its flags.
+        let in_go = || nested(nested(&self.all, "beam:option:go_options:v1")?, "options")?.fields.get(name);
+        self.all.fields.get(&format!("beam:option:{name}:v1")).or_else(in_go)?.kind.as_ref()
     }
 
     pub fn text(&self, name: &str) -> Option<&str> {
@@ -74,6 +76,17 @@ impl Options {
         self.texts("experiments").any(|experiment| experiment == name)
     }
 
+    /// Whether the job's own workers are threads of its submitter.
+    pub fn is_loopback(&self) -> bool {
+        ["environment_type", "default_environment_type"]
+            .iter()
+            .any(|name| self.text(name).is_some_and(|kind| kind.eq_ignore_ascii_case("loopback")))
+    }
+
+    pub fn to_json(&self) -> String {
+        json(&Kind::StructValue(self.all.clone())).to_string()
+    }
+
     pub fn masked(&self) -> Struct {
         let mut masked = self.all.clone();
         mask(&mut masked, &mut Vec::new());
@@ -85,6 +98,24 @@ impl Options {
         self.secrets
             .iter()
             .fold(text, |text, secret| if text.contains(secret) { text.replace(secret, MASK) } else { text })
+    }
+}
+
+fn nested<'a>(outer: &'a Struct, name: &str) -> Option<&'a Struct> {
+    if let Kind::StructValue(inner) = outer.fields.get(name)?.kind.as_ref()? { Some(inner) } else { None }
+}
+
+fn json(kind: &Kind) -> serde_json::Value {
+    let of = |value: &Value| value.kind.as_ref().map(json).unwrap_or_default();
+    match kind {
+        Kind::NullValue(_) => serde_json::Value::Null,
+        // Go reads some numbers into integers, and refuses "1.0".
+        Kind::NumberValue(number) if *number == (*number as i64) as f64 => (*number as i64).into(),
+        Kind::NumberValue(number) => (*number).into(),
+        Kind::StringValue(text) => text.as_str().into(),
+        Kind::BoolValue(flag) => (*flag).into(),
+        Kind::ListValue(list) => list.values.iter().map(of).collect(),
+        Kind::StructValue(nested) => nested.fields.iter().map(|(name, value)| (name, of(value))).collect(),
     }
 }
 

@@ -36,7 +36,7 @@ impl Artifact {
     }
 }
 
-fn staged_name(artifact: &ArtifactInformation) -> Option<String> {
+pub fn staged_name(artifact: &ArtifactInformation) -> Option<String> {
     let payload =
         (artifact.role_urn == urn::artifact_role::STAGING_TO).then(|| artifact.role_payload.clone())?;
     Some(ArtifactStagingToRolePayload::decode(payload).ok()?.staged_name)

@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::FutureExt;
-use futures::future::{BoxFuture, OptionFuture};
+use futures::future::{BoxFuture, Fuse, OptionFuture};
 use gantry_core::bundle::{Bundle, Input, read_split};
-use gantry_core::plan::NodeId;
+use gantry_core::plan::{Node, NodeId};
 use gantry_core::scheduler::SplitRequest;
 use gantry_core::store::{PAGE_BYTES, Slice};
 use gantry_core::task::{BundleInput, BundleWork, Split, TaskId};
@@ -16,6 +16,7 @@ use gantry_core::{Result, metrics};
 use gantry_proto::fn_api::instruction_request::Request;
 use gantry_proto::fn_api::instruction_response::Response;
 use gantry_proto::fn_api::{FinalizeBundleRequest, ProcessBundleProgressRequest, ProcessBundleResponse};
+use gantry_proto::urn::protocol;
 use tokio::sync::{mpsc, oneshot};
 
 use super::driver::Event;
@@ -50,6 +51,8 @@ pub async fn run(
         return Ok(());
     }
 
+    // This can fail, so it comes before the bundle's state is applied.
+    let report = worker.spell_out(response.monitoring_infos, response.monitoring_data).await?;
     let residuals = std::mem::take(&mut response.residual_roots);
     let commit = offload(is_stateful, move || bundle.commit(&residuals, wall_clock())).await?;
     if let Some(checkpoint) = attempt.checkpoint {
@@ -57,7 +60,7 @@ pub async fn run(
     }
     worker.has_done_work.store(true, Relaxed);
     let (applied, is_applied) = oneshot::channel();
-    let report = metrics::from_worker(response.monitoring_infos, &context.plan, descriptor);
+    let report = metrics::from_worker(report, &context.plan, descriptor);
     context.report(Event::Succeeded { task, commit, report, applied: Some(applied) });
 
     if response.requires_finalization
@@ -87,16 +90,29 @@ impl Attempt<'_> {
     async fn process(
         &mut self,
         mut bundle: Bundle,
-        input: Input,
+        mut input: Input,
         mut split_requests: mpsc::UnboundedReceiver<SplitRequest>,
     ) -> Result<(Bundle, ProcessBundleResponse, String)> {
         let state = bundle.state_api();
         let cache_tokens = state.cache_tokens(input.user_state_token)?;
-        let mut exchange = Exchange::start(self.worker, input.descriptor, Some(state), cache_tokens);
+        let bytes: usize = input.elements.iter().map(|slice| slice.block.bytes()).sum();
+        let is_embedded = bytes + input.timers.iter().map(Vec::len).sum::<usize>() <= HEAVY_BYTES
+            && self.worker.environment().supports(protocol::CONTROL_REQUEST_ELEMENTS_EMBEDDING);
+        let whole_input = if is_embedded {
+            Some((load(&input.elements, &self.context.plan[self.node])?, std::mem::take(&mut input.timers)))
+        } else {
+            None
+        };
+        let mut exchange =
+            Exchange::start(self.worker, input.descriptor, Some(state), cache_tokens, whole_input);
         let sender = exchange.sender.clone();
         let mut progress =
             watch_progress(self.context, self.task, self.worker, &sender, input.descriptor).boxed();
-        let mut feeding = feed(self.context, self.node, &sender, input).boxed().fuse();
+        let mut feeding = if is_embedded {
+            Fuse::terminated()
+        } else {
+            feed(self.context, self.node, &sender, input).boxed().fuse()
+        };
         let mut splitting: Option<BoxFuture<(SplitRequest, Result<Response>)>> = None;
         let response = loop {
             tokio::select! {
@@ -158,15 +174,17 @@ async fn feed(context: &Arc<Context>, node: NodeId, sender: &Sender, input: Inpu
             batch.push(slice);
         }
         let plan = context.plan.clone();
-        let load =
-            move || batch.iter().map(|slice| slice.load(&plan[node].input)).collect::<Result<Vec<Bytes>>>();
-        let loaded = offload(size > HEAVY_BYTES, load).await?;
-        let bytes = if let [only] = &loaded[..] { only.clone() } else { loaded.concat().into() };
+        let bytes = offload(size > HEAVY_BYTES, move || load(&batch, &plan[node])).await?;
         if slices.peek().is_none() {
             return sender.send_last(bytes, input.timers).await;
         }
         sender.send(bytes).await?;
     }
+}
+
+fn load(slices: &[Slice], node: &Node) -> Result<Bytes> {
+    let loaded = slices.iter().map(|slice| slice.load(&node.input)).collect::<Result<Vec<Bytes>>>()?;
+    Ok(if let [only] = &loaded[..] { only.clone() } else { loaded.concat().into() })
 }
 
 /// Keeps attempted metrics current. Never returns.
@@ -183,12 +201,10 @@ async fn watch_progress(
         // The request races with the bundle's end, so an error or an empty answer means nothing.
         if let Ok(Response::ProcessBundleProgress(progress)) =
             worker.call(Request::ProcessBundleProgress(request)).await
-            && !progress.monitoring_infos.is_empty()
+            && let Ok(report) = worker.spell_out(progress.monitoring_infos, progress.monitoring_data).await
+            && !report.is_empty()
         {
-            context.report(Event::Progress(
-                task,
-                metrics::from_worker(progress.monitoring_infos, &context.plan, descriptor),
-            ));
+            context.report(Event::Progress(task, metrics::from_worker(report, &context.plan, descriptor)));
         }
     }
 }

@@ -27,6 +27,9 @@ const LARGEST_BUNDLE_BYTES: usize = 16 << 20;
 pub const FULL_GRACE: Duration = Duration::from_secs(30);
 const SHORT_GRACE: Duration = Duration::from_millis(500);
 
+/// A worker in the submitter has nothing to install, and its pool does not report a crash.
+const THREAD_START_TIMEOUT: Duration = Duration::from_secs(30);
+
 pub enum Event {
     WorkerReady {
         id: WorkerId,
@@ -89,6 +92,11 @@ impl Driver {
             let supervisor = Supervisor {
                 engine: engine.clone(),
                 assignment,
+                start_timeout: engine.worker_start_timeout.min(if environment.is_in_submitter {
+                    THREAD_START_TIMEOUT
+                } else {
+                    Duration::MAX
+                }),
                 events: sender.clone(),
                 ending: ending.subscribe(),
             };

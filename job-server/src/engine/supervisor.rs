@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use gantry_core::plan::Sdk;
 use gantry_core::task::WorkerId;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
@@ -25,12 +26,16 @@ const RESTART_PAUSE: Duration = Duration::from_millis(200);
 /// A worker that has hung up needs a moment to exit, and to show why.
 const EXIT_PAUSE: Duration = Duration::from_secs(2);
 
+/// Go tears nothing down, so only its last log lines are worth waiting for.
+const GO_LOG_FLUSH: Duration = Duration::from_millis(20);
+
 static NEXT_WORKER: AtomicU64 = AtomicU64::new(1);
 
 pub struct Supervisor {
     pub engine: Arc<Engine>,
     pub assignment: Arc<Assignment>,
 
+    pub start_timeout: Duration,
     pub events: Events,
     pub ending: watch::Receiver<Option<Duration>>,
 }
@@ -114,9 +119,8 @@ impl Supervisor {
             scratch: self.engine.scratch.clone(),
             console,
         };
-        let deadline = Instant::now() + self.engine.worker_start_timeout;
-        let too_slow =
-            || format!("It did not connect to {} within {:?}.", worker.url, self.engine.worker_start_timeout);
+        let deadline = Instant::now() + self.start_timeout;
+        let too_slow = || format!("It did not connect to {} within {:?}.", worker.url, self.start_timeout);
 
         let given_up = async { sleep(self.job_ends().await.min(EXIT_PAUSE)).await };
         let mut instance = tokio::select! {
@@ -163,9 +167,7 @@ impl Supervisor {
             () = worker.disconnected.cancelled() => {}
             () = instance.ended() => {}
             grace = dismissal => {
-                worker.dismissed.cancel();
-                let _ = timeout(grace, worker.disconnected.cancelled()).await;
-                instance.stop(grace).await;
+                dismiss(worker, instance, grace).await;
                 return Fate::Dismissed;
             }
         }
@@ -179,6 +181,21 @@ impl Supervisor {
             was_healthy: worker.has_done_work.load(Relaxed) || started.elapsed() > HEALTHY_AGE,
         }
     }
+}
+
+/// Gives DoFns `grace` to tear down. Java's and Go's processes never exit by themselves.
+async fn dismiss(worker: &Worker, mut instance: Box<dyn Instance>, grace: Duration) {
+    worker.dismissed.cancel();
+    let _ = timeout(grace, worker.disconnected.cancelled()).await;
+    let time_to_exit = match Sdk::of(Some(worker.environment())) {
+        Sdk::Java => {
+            let _ = timeout(grace, worker.logged_off.run_until_cancelled(instance.ended())).await;
+            Duration::ZERO
+        }
+        Sdk::Go => GO_LOG_FLUSH,
+        Sdk::Python | Sdk::Other => grace,
+    };
+    instance.stop(time_to_exit).await;
 }
 
 async fn last_words(worker: &Worker, instance: Box<dyn Instance>, grace: Duration) -> String {

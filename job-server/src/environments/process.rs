@@ -21,15 +21,23 @@ pub struct Program {
     args: Vec<String>,
     cwd: Option<PathBuf>,
     env: BTreeMap<String, String>,
-    /// Beam's process environment adds to the server's variables, and passes the worker's id as a
-    /// flag. A command environment replaces them, and keeps the id off the visible command line.
+    /// Beam's process environment adds to the server's variables. A command environment replaces them.
     #[serde(skip)]
-    follows_beam_contract: bool,
+    inherits_variables: bool,
+    /// Beam's contract passes the worker's id as a flag, which other users can see.
+    #[serde(skip)]
+    shows_id: bool,
 }
 
 impl Program {
     pub fn from_beam(payload: ProcessPayload) -> Result<Self> {
         Ok(Self { env: payload.env, ..Self::following_beam(vec![payload.command])? })
+    }
+
+    /// `gantry boot`, with the server's variables.
+    pub fn boot() -> Result<Self> {
+        let gantry = std::env::current_exe()?.to_str().context("the server's path is not text")?.to_owned();
+        Self::following_beam(vec![gantry, "boot".into()]).map(|boot| Self { shows_id: false, ..boot })
     }
 
     pub fn following_beam(mut words: Vec<String>) -> Result<Self> {
@@ -42,7 +50,8 @@ impl Program {
             args: words,
             cwd: None,
             env: BTreeMap::new(),
-            follows_beam_contract: true,
+            inherits_variables: true,
+            shows_id: true,
         })
     }
 }
@@ -56,9 +65,8 @@ impl Launcher for Program {
             .context("cannot make a folder for a worker")?;
         let mut command = Command::new(&self.command);
         command.args(&self.args);
-        if self.follows_beam_contract {
-            command.arg(format!("--id={}", launch.worker_id));
-        } else {
+        command.args(self.shows_id.then(|| format!("--id={}", launch.worker_id)));
+        if !self.inherits_variables {
             command.env_clear();
         }
         command

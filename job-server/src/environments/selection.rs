@@ -12,12 +12,15 @@ use prost::Message;
 use super::docker::Docker;
 use super::external::Pool;
 use super::{Launcher, Program, fits};
+use crate::boot::java;
 use crate::options::Options;
 
 /// Gantry's own kind of process environment, which `GantryRunner` uses. See [`Program`].
 const COMMAND_URN: &str = "gantry:env:command:v1";
 const MOST_WORKERS: usize = 1024;
 const DEEPEST_ANY_OF: usize = 10;
+/// Beam's own Java images. An expansion service names them for jars that bring a harness along.
+const STOCK_JAVA_IMAGE: &str = "apache/beam_java*";
 
 /// What jobs may use.
 pub enum Policy {
@@ -41,6 +44,9 @@ pub struct Environment {
     pub at_first: usize,
     /// One worker can use all the cores of its host.
     pub is_multi_core: bool,
+    /// False for workers that already have the job's files.
+    pub needs_artifacts: bool,
+    pub is_in_submitter: bool,
 }
 
 pub struct Selector {
@@ -51,12 +57,30 @@ pub struct Selector {
 
 type Provision = (Option<Arc<dyn Launcher>>, Option<String>);
 
+/// The choices for one job.
+pub struct Selection<'a> {
+    selector: &'a Selector,
+    options: &'a Options,
+    /// The job's own workers are not in containers, so its users expect those of other languages
+    /// to see the same files and ports.
+    prefers_host: bool,
+}
+
 impl Selector {
-    pub async fn environment(&self, proto: &pb::Environment, options: &Options) -> Result<Environment> {
-        let (launcher, image) = self.provide(proto, options).await?;
+    pub fn for_job<'a>(&'a self, pipeline: &Pipeline, options: &'a Options) -> Selection<'a> {
+        let mut all = pipeline.components.iter().flat_map(|components| components.environments.values());
+        let prefers_host = options.is_loopback()
+            || all.any(|environment| [COMMAND_URN, urn::PROCESS].contains(&&*environment.urn));
+        Selection { selector: self, options, prefers_host }
+    }
+}
+
+impl Selection<'_> {
+    pub async fn environment(&self, proto: &pb::Environment) -> Result<Environment> {
+        let (options, (launcher, image)) = (self.options, self.provide(proto).await?);
         // Such workers are threads of the submitter, so more of them gain nothing.
         let is_in_submitter = proto.urn == urn::EXTERNAL
-            && options.text("environment_type") == Some("LOOPBACK")
+            && options.is_loopback()
             && !options.has_experiment("use_loopback_process_worker");
         let parallelism = options.count("sdk_worker_parallelism")?.filter(|count| *count > 1);
         let (requested, limit) =
@@ -67,14 +91,32 @@ impl Selector {
         let (fewest, most) = (requested.unwrap_or(1), most.min(MOST_WORKERS));
         ensure!(fewest <= most, "it asks for {fewest} workers, and the limit is {most}");
         let is_multi_core = proto.supports(protocol::MULTI_CORE_BUNDLE_PROCESSING);
-        Ok(Environment { launcher, image, fewest, most, at_first: requested.unwrap_or(most), is_multi_core })
+        // Java offers its whole class path even to workers in its own JVM.
+        let is_in_java_submitter = is_in_submitter
+            && ExternalPayload::decode(proto.payload.clone())?
+                .endpoint
+                .is_some_and(|pool| Some(&*pool.url) == options.text("default_environment_config"));
+        Ok(Environment {
+            launcher,
+            image,
+            fewest,
+            most,
+            at_first: requested.unwrap_or(most),
+            is_multi_core,
+            is_in_submitter,
+            needs_artifacts: !is_in_java_submitter,
+        })
     }
 
-    async fn provide(&self, proto: &pb::Environment, options: &Options) -> Result<Provision> {
+    fn allows_processes(&self) -> bool {
+        !matches!(self.selector.policy, Policy::Listed { processes: false, .. })
+    }
+
+    async fn provide(&self, proto: &pb::Environment) -> Result<Provision> {
         let payload = proto.payload.clone();
         let launcher: Arc<dyn Launcher> = match proto.urn.as_str() {
-            urn::DOCKER => return self.container(proto, options).await,
-            urn::PROCESS | COMMAND_URN if matches!(self.policy, Policy::Listed { processes: false, .. }) => {
+            urn::DOCKER => return self.container(proto).await,
+            urn::PROCESS | COMMAND_URN if !self.allows_processes() => {
                 bail!(
                     "this server starts no processes for jobs; its operator can allow that with --allow-processes"
                 )
@@ -83,7 +125,7 @@ impl Selector {
             COMMAND_URN => Arc::new(serde_json::from_slice::<Program>(&payload)?),
             urn::EXTERNAL => {
                 let pool = Pool::new(ExternalPayload::decode(payload)?)?;
-                if let Policy::Listed { pools, .. } = &self.policy {
+                if let Policy::Listed { pools, .. } = &self.selector.policy {
                     ensure!(
                         pools.iter().any(|listed| fits(listed, &pool.address)),
                         "this server does not use the worker pool at {}; its operator can list it in --allow-pools",
@@ -93,7 +135,7 @@ impl Selector {
                 Arc::new(pool)
             }
             urn::ANYOF => {
-                bail!("{}", self.first_usable(proto, options).await.err().context("any-of was not resolved")?)
+                bail!("{}", self.first_usable(proto).await.err().context("any-of was not resolved")?)
             }
             other => bail!(
                 "Gantry does not start workers in '{other}' environments. Use --runner=gantry_beam.GantryRunner, \
@@ -103,36 +145,45 @@ impl Selector {
         Ok((Some(launcher), None))
     }
 
-    async fn container(&self, proto: &pb::Environment, options: &Options) -> Result<Provision> {
+    async fn container(&self, proto: &pb::Environment) -> Result<Provision> {
+        let Selector { policy, docker, takes_pools } = self.selector;
         let image =
-            self.docker.image_for(DockerPayload::decode(proto.payload.clone())?.container_image, options)?;
+            docker.image_for(DockerPayload::decode(proto.payload.clone())?.container_image, self.options)?;
+        if self.prefers_host
+            && self.allows_processes()
+            && fits(STOCK_JAVA_IMAGE, &image)
+            && java::find().is_some()
+        {
+            return Ok((Some(Arc::new(Program::boot()?)), None));
+        }
         let on_engine = async {
-            if let Policy::Listed { images, .. } = &self.policy {
+            if let Policy::Listed { images, .. } = policy {
                 ensure!(
                     images.iter().any(|listed| fits(listed, &image)),
                     "this server does not run the image '{image}'; its operator can list it in --allow-images"
                 );
             }
-            self.docker.launcher(image.clone(), proto).await
+            docker.launcher(image.clone(), proto).await
         };
         match on_engine.await {
             Ok(launcher) => Ok((Some(launcher), Some(image))),
-            Err(_) if self.takes_pools => Ok((None, Some(image))),
+            Err(_) if *takes_pools => Ok((None, Some(image))),
             Err(error) => Err(error),
         }
     }
 
     /// Prefers what this server can start itself to what a pool might.
-    async fn first_usable(&self, any_of: &pb::Environment, options: &Options) -> Result<pb::Environment> {
+    async fn first_usable(&self, any_of: &pb::Environment) -> Result<pb::Environment> {
         let (mut unvisited, mut reasons, mut for_pools) = (vec![(any_of.clone(), 0)], Vec::new(), None);
         while let Some((environment, depth)) = unvisited.pop() {
             if environment.urn == urn::ANYOF {
                 ensure!(depth < DEEPEST_ANY_OF, "its any-of environments are nested too deeply");
-                let alternatives = AnyOfEnvironmentPayload::decode(environment.payload)?.environments;
+                let mut alternatives = AnyOfEnvironmentPayload::decode(environment.payload)?.environments;
+                alternatives.sort_by_key(|alternative| self.prefers_host && alternative.urn == urn::DOCKER);
                 unvisited.extend(alternatives.into_iter().rev().map(|alternative| (alternative, depth + 1)));
                 continue;
             }
-            match Box::pin(self.provide(&environment, options)).await {
+            match Box::pin(self.provide(&environment)).await {
                 Ok((Some(_), _)) => return Ok(environment),
                 Ok(_) => for_pools = for_pools.or(Some(environment)),
                 Err(reason) => reasons.push(format!("{reason:#}")),
@@ -145,11 +196,11 @@ impl Selector {
 
     /// Replaces each any-of environment with one of its alternatives. One that has none is refused
     /// later, if a transform uses it.
-    pub async fn choose_alternatives(&self, pipeline: &mut Pipeline, options: &Options) {
+    pub async fn choose_alternatives(&self, pipeline: &mut Pipeline) {
         for environment in
             environments(pipeline).filter(|environment| environment.urn == urn::ANYOF).collect::<Vec<_>>()
         {
-            if let Ok(chosen) = self.first_usable(environment, options).await {
+            if let Ok(chosen) = self.first_usable(environment).await {
                 *environment = chosen;
             }
         }

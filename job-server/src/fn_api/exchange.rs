@@ -79,11 +79,13 @@ pub struct Sender {
 }
 
 impl Exchange {
+    /// With `whole_input`, its elements and timers ride in the request, and nothing more is sent.
     pub fn start(
         worker: &Arc<Worker>,
         descriptor: DescriptorId,
         state: Option<Arc<StateApi>>,
         cache_tokens: Vec<CacheToken>,
+        whole_input: Option<(Bytes, Vec<Vec<u8>>)>,
     ) -> Self {
         let instruction_id = Worker::new_instruction_id();
         let stateful = state.as_ref().and_then(|state| state.node().stateful());
@@ -100,6 +102,7 @@ impl Exchange {
         let request = ProcessBundleRequest {
             process_bundle_descriptor_id: worker.descriptor_id(descriptor),
             cache_tokens,
+            elements: whole_input.map(|(bytes, timers)| sender.last_message(bytes, timers)),
             ..Default::default()
         };
         let call = Some(worker.call_as(instruction_id, Request::ProcessBundle(request)).boxed());
@@ -109,7 +112,7 @@ impl Exchange {
 
     /// Runs a small bundle with one sink, and returns its output.
     pub async fn ask(worker: &Arc<Worker>, descriptor: DescriptorId, question: Vec<u8>) -> Result<Vec<u8>> {
-        let mut exchange = Self::start(worker, descriptor, None, Vec::new());
+        let mut exchange = Self::start(worker, descriptor, None, Vec::new(), None);
         let sender = exchange.sender.clone();
         let receive = async {
             let mut answer = Vec::new();
@@ -194,6 +197,10 @@ impl Sender {
 
     /// Ends the input. `timers` has an entry for each family.
     pub async fn send_last(&self, bytes: Bytes, timers: Vec<Vec<u8>>) -> Result<()> {
+        self.send_message(self.last_message(bytes, timers)).await
+    }
+
+    fn last_message(&self, bytes: Bytes, timers: Vec<Vec<u8>>) -> Elements {
         // Python ignores the bytes of a terminator. SDKs also differ in whether they take a message's
         // timers or its data first, which is harmless here because no key has both.
         let with_terminator = |bytes: Bytes| {
@@ -211,7 +218,7 @@ impl Sender {
             })
         });
         let data = with_terminator(bytes).map(|(bytes, is_last)| self.data(bytes, is_last));
-        self.send_message(Elements { data: data.collect(), timers: timers.collect() }).await
+        Elements { data: data.collect(), timers: timers.collect() }
     }
 
     fn data(&self, data: Bytes, is_last: bool) -> Data {

@@ -17,9 +17,17 @@ impl BeamFnLogging for Workers {
     async fn logging(&self, request: Request<Streaming<List>>) -> Reply<LogControl> {
         let worker = self.caller(&request)?;
         let (job, end) = (worker.assignment.job.clone(), worker.dead.clone());
+        let leaving = worker.clone();
+        let log_off = futures::stream::once(async move {
+            if leaving.dismissed.is_cancelled() {
+                leaving.logged_off.cancel();
+            }
+            None
+        });
         // Nothing is ever sent back, but SDKs wait for this stream to end when they close theirs.
-        let silence = received(request).filter_map(move |list| {
-            for entry in list.log_entries {
+        let silence = received(request).map(move |list| {
+            for entry in list.log_entries.into_iter().filter(|entry| !entry.log_location.contains(GO_CLIENT))
+            {
                 let importance = importance(&entry);
                 if entry.severity() >= Severity::Error && importance == Importance::JobMessageWarning {
                     *worker.last_error_logged.lock() = Some(entry.message.clone());
@@ -33,19 +41,22 @@ impl BeamFnLogging for Workers {
                     },
                 );
             }
-            future::ready(None)
+            None
         });
-        reply_until(&end, silence)
+        reply_until(&end, silence.chain(log_off).filter_map(future::ready))
     }
 }
 
+/// Go's client logs each job message. In LOOPBACK its log comes here, and would echo for ever.
+const GO_CLIENT: &str = "/runners/universal/runnerlib/";
+const HARNESSES: [&str; 4] =
+    ["apache_beam/runners/worker/", "org.apache.beam.fn.harness", "/runtime/harness/", "/container/"];
 /// The Python harness says these in every healthy job, or again in a response that it sends.
 const NOISE: [&str; 3] =
     ["Discarding unparseable args", "No session file found", "Error processing instruction"];
 
 fn importance(entry: &LogEntry) -> Importance {
-    let is_harness =
-        ["apache_beam/runners/worker/", "/container/"].iter().any(|place| entry.log_location.contains(place));
+    let is_harness = HARNESSES.iter().any(|place| entry.log_location.contains(place));
     match entry.severity() {
         _ if NOISE.iter().any(|start| entry.message.starts_with(start)) => Importance::JobMessageDebug,
         Severity::Warn | Severity::Error | Severity::Critical => Importance::JobMessageWarning,

@@ -5,6 +5,7 @@
 mod exchange;
 mod logging;
 mod provision;
+mod short_ids;
 mod streams;
 mod worker;
 
@@ -27,7 +28,7 @@ pub use worker::{Assignment, Worker};
 
 use crate::listen::{self, LARGEST_MESSAGE};
 
-const WORKER_ID_HEADER: &str = "worker_id";
+pub const WORKER_ID_HEADER: &str = "worker_id";
 
 /// The live workers of all jobs, by their secret ids.
 #[derive(Clone, Default)]

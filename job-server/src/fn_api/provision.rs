@@ -16,8 +16,11 @@ use super::Workers;
 use super::streams::{Outbound, Reply};
 use crate::artifacts::packages;
 
-const CAPABILITIES: [&str; 2] =
-    [protocol::CONTROL_RESPONSE_ELEMENTS_EMBEDDING, protocol::MULTIMAP_KEYS_VALUES_SIDE_INPUT];
+const CAPABILITIES: [&str; 3] = [
+    protocol::CONTROL_RESPONSE_ELEMENTS_EMBEDDING,
+    protocol::MONITORING_INFO_SHORT_IDS,
+    protocol::MULTIMAP_KEYS_VALUES_SIDE_INPUT,
+];
 const CHUNK_BYTES: usize = 1 << 20;
 
 #[tonic::async_trait]

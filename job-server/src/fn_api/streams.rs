@@ -6,6 +6,7 @@ use futures::stream::BoxStream;
 use futures::{Stream, StreamExt, future};
 use gantry_core::Error;
 use gantry_core::bundle::StateApi;
+use gantry_core::state::entries;
 use gantry_proto::fn_api::beam_fn_control_server::BeamFnControl;
 use gantry_proto::fn_api::beam_fn_data_server::BeamFnData;
 use gantry_proto::fn_api::beam_fn_state_server::BeamFnState;
@@ -16,7 +17,7 @@ use tokio_stream::wrappers::{ReceiverStream, UnboundedReceiverStream};
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status, Streaming};
 
-use super::exchange::Chunk;
+use super::exchange::{Chunk, Exchange};
 use super::{WORKER_ID_HEADER, Worker, Workers};
 
 pub type Outbound<T> = BoxStream<'static, Result<T, Status>>;
@@ -133,9 +134,10 @@ impl BeamFnState for Workers {
         let responses = received(request).then(move |request| {
             let state =
                 worker.bundles.lock().get(&request.instruction_id).and_then(|inbox| inbox.state.clone());
+            let worker = worker.clone();
             async move {
                 let id = request.id.clone();
-                match serve_state(state, request).await {
+                match serve_state(&worker, state, request).await {
                     Ok(response) => pb::StateResponse { id, error: String::new(), response: Some(response) },
                     Err(error) => pb::StateResponse { id, error: error.to_string(), response: None },
                 }
@@ -146,11 +148,22 @@ impl BeamFnState for Workers {
 }
 
 async fn serve_state(
+    worker: &Arc<Worker>,
     state: Option<Arc<StateApi>>,
     request: pb::StateRequest,
 ) -> gantry_core::Result<state_response::Response> {
     let state = state.ok_or_else(|| Error::Worker("this bundle has ended".into()))?;
-    crate::engine::offload(StateApi::is_bulky(&request), move || state.serve(&request)).await
+    let splitter = state.value_splitter(&request);
+    let mut response =
+        crate::engine::offload(StateApi::is_bulky(&request), move || state.serve(&request)).await?;
+    if let (Some(splitter), state_response::Response::Get(page)) = (splitter, &mut response) {
+        let mut counted = Vec::new();
+        for entry in entries::uncounted(&page.data)? {
+            entry.put(&Exchange::ask(worker, splitter, entry.values.into()).await?, &mut counted)?;
+        }
+        page.data = counted.into();
+    }
+    Ok(response)
 }
 
 #[tonic::async_trait]

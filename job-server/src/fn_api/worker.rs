@@ -10,6 +10,7 @@ use gantry_core::{Error, Result};
 use gantry_proto::fn_api::instruction_request::Request;
 use gantry_proto::fn_api::instruction_response::Response;
 use gantry_proto::fn_api::{Elements, InstructionRequest, InstructionResponse, ProcessBundleDescriptor};
+use gantry_proto::pipeline::{Environment, MonitoringInfo};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
@@ -53,6 +54,8 @@ pub struct Worker {
     pub disconnected: CancellationToken,
     /// Ends the control stream, which tells the SDK to tear down and leave.
     pub dismissed: CancellationToken,
+    /// A logging stream has ended since it was dismissed.
+    pub logged_off: CancellationToken,
     /// Ends every stream and every call.
     pub(super) dead: CancellationToken,
     cause_of_death: OnceLock<String>,
@@ -63,6 +66,7 @@ pub struct Worker {
     pub(super) unclaimed: Mutex<Unclaimed>,
     pub(super) status_requests: OnceLock<mpsc::Sender<oneshot::Sender<String>>>,
     pub(super) bundles: Mutex<HashMap<String, Inbox>>,
+    pub(super) metrics_by_short_id: Mutex<HashMap<String, MonitoringInfo>>,
     awaited: Mutex<HashMap<String, oneshot::Sender<InstructionResponse>>>,
 }
 
@@ -82,6 +86,7 @@ impl Worker {
             connected: CancellationToken::new(),
             disconnected: CancellationToken::new(),
             dismissed: dead.child_token(),
+            logged_off: dead.child_token(),
             dead,
             cause_of_death: OnceLock::new(),
             has_done_work: AtomicBool::new(false),
@@ -90,6 +95,7 @@ impl Worker {
             unclaimed: Mutex::new(Unclaimed { control: Some(control_out), data: Some(data_out) }),
             status_requests: OnceLock::new(),
             bundles: Mutex::default(),
+            metrics_by_short_id: Mutex::default(),
             awaited: Mutex::default(),
         }
     }
@@ -109,6 +115,10 @@ impl Worker {
     pub fn declare_dead(&self, cause: String) {
         self.cause_of_death.get_or_init(|| cause);
         self.dead.cancel();
+    }
+
+    pub fn environment(&self) -> &Environment {
+        &self.assignment.plan.environments[self.assignment.environment.0].proto
     }
 
     pub fn is_dead(&self) -> bool {

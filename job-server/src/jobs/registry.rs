@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use gantry_core::plan::Plan;
 use gantry_proto::job::PrepareJobRequest;
+use gantry_proto::pipeline::ArtifactInformation;
 use parking_lot::Mutex;
 use tokio_util::task::TaskTracker;
 use tonic::Status;
@@ -35,6 +36,8 @@ struct Prepared {
     plan: Arc<Plan>,
     environments: Vec<Environment>,
     staging_token: String,
+    /// What to stage for each environment.
+    dependencies: Vec<Vec<ArtifactInformation>>,
     /// For each environment, once all are staged.
     artifacts: Option<Vec<Vec<Artifact>>>,
     since: Instant,
@@ -50,7 +53,8 @@ impl Registry {
     pub async fn prepare(&self, request: PrepareJobRequest) -> Result<(String, String)> {
         let mut pipeline = request.pipeline.context("the request has no pipeline")?;
         let options = Options::new(request.pipeline_options.unwrap_or_default());
-        self.selector.choose_alternatives(&mut pipeline, &options).await;
+        let selection = self.selector.for_job(&pipeline, &options);
+        selection.choose_alternatives(&mut pipeline).await;
         let is_streaming = options.flag("streaming");
         let (plan, mut pipeline) =
             offload(true, move || (Plan::new(&pipeline, is_streaming), pipeline)).await;
@@ -58,7 +62,7 @@ impl Registry {
         for planned in &plan.environments {
             let environment = async {
                 planned.proto.dependencies.iter().try_for_each(artifacts::check_name)?;
-                self.selector.environment(&planned.proto, &options).await
+                selection.environment(&planned.proto).await
             };
             environments.push(
                 environment.await.with_context(|| format!("transform '{}' cannot run", planned.used_by))?,
@@ -68,9 +72,17 @@ impl Registry {
 
         let (id, staging_token) = (format!("job-{}", &crate::secret()[..12]), crate::secret());
         let name = options.text("job_name").map_or(request.job_name, Into::into);
-        let needs_nothing =
-            plan.environments.iter().all(|environment| environment.proto.dependencies.is_empty());
-        let artifacts = needs_nothing.then(|| vec![Vec::new(); environments.len()]);
+        let dependencies: Vec<_> = plan
+            .environments
+            .iter()
+            .zip(&environments)
+            .map(
+                |(planned, chosen)| {
+                    if chosen.needs_artifacts { planned.proto.dependencies.clone() } else { Vec::new() }
+                },
+            )
+            .collect();
+        let artifacts = dependencies.iter().all(Vec::is_empty).then(|| vec![Vec::new(); environments.len()]);
         let job = Job::new(id.clone(), name, pipeline, options);
         let mut prepared = self.prepared.lock();
         prepared.retain(|_, prepared| prepared.since.elapsed() < PREPARATION_LIFETIME);
@@ -81,6 +93,7 @@ impl Registry {
                 plan,
                 environments,
                 staging_token: staging_token.clone(),
+                dependencies,
                 artifacts,
                 since: Instant::now(),
             },
@@ -95,12 +108,12 @@ impl Registry {
             .lock()
             .iter()
             .find(|(_, job)| job.staging_token == token)
-            .map(|(id, job)| (id.clone(), job.plan.clone()));
-        let (id, plan) = found
+            .map(|(id, job)| (id.clone(), job.dependencies.clone()));
+        let (id, dependencies) = found
             .ok_or_else(|| Status::permission_denied("this staging token belongs to no prepared job"))?;
         let mut artifacts = Vec::new();
-        for environment in &plan.environments {
-            let fetched = client.fetch_all(&environment.proto.dependencies, &self.artifacts).await;
+        for wanted in &dependencies {
+            let fetched = client.fetch_all(wanted, &self.artifacts).await;
             artifacts.push(fetched.map_err(|error| Status::invalid_argument(format!("{error:#}")))?);
         }
         self.prepared.lock().entry(id).and_modify(|prepared| prepared.artifacts = Some(artifacts));

@@ -1,6 +1,7 @@
 //! The gRPC methods of the Job API and of artifact staging.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::BoxStream;
@@ -16,6 +17,10 @@ use tonic::{Request, Response, Status, Streaming};
 use super::{Registry, StagingEndpoint, feed};
 use crate::artifacts::Uploader;
 use crate::options::Options;
+
+/// Java's client sleeps this long between asking for a job's state. An answer that waits as long for
+/// the job to end spares short jobs that sleep.
+const JAVA_POLL_INTERVAL: Duration = Duration::from_secs(3);
 
 type Reply<T> = Result<Response<T>, Status>;
 
@@ -67,7 +72,12 @@ impl JobService for Service {
     }
 
     async fn get_state(&self, request: Request<pb::GetJobStateRequest>) -> Reply<pb::JobStateEvent> {
-        Ok(Response::new(self.registry.get(&request.get_ref().job_id)?.state()))
+        let job = self.registry.get(&request.get_ref().job_id)?;
+        let agent = request.metadata().get("user-agent");
+        if agent.is_some_and(|agent| agent.as_bytes().starts_with(b"grpc-java")) {
+            let _ = tokio::time::timeout(JAVA_POLL_INTERVAL, feed::states(job.subscribe()).count()).await;
+        }
+        Ok(Response::new(job.state()))
     }
 
     async fn get_pipeline(

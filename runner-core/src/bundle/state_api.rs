@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use prost::Message;
 
 use crate::coder::wire;
-use crate::plan::{Node, NodeId, Plan};
+use crate::plan::{DescriptorId, MapValues, Node, NodeId, Plan};
 use crate::state::paging::{put_entry, spool_page, table_page};
 use crate::state::{Transaction, ViewSnapshot};
 use crate::store::{Block, PAGE_BYTES, Slice, Store};
@@ -92,6 +92,13 @@ impl StateApi {
             ),
             Err(_) => false,
         }
+    }
+
+    /// For a request whose answer has [`crate::state::entries::uncounted`] entries: what splits their values.
+    pub fn value_splitter(&self, request: &StateRequest) -> Option<DescriptorId> {
+        let (Key::MultimapEntriesUserState(key), _) = parts(request).ok()? else { return None };
+        let state = self.node().stateful()?.states.iter().find(|state| state.name == key.user_state_id)?;
+        if let Some(MapValues::Opaque(splitter)) = state.map_values { Some(splitter) } else { None }
     }
 
     pub(super) fn check_writes(&self) -> Result<()> {

@@ -36,7 +36,7 @@ impl Coders {
         self.intern((urn.into(), Bytes::new(), components.iter().map(|id| id.to_string()).collect()))
     }
 
-    fn intern(&mut self, content: Content) -> String {
+    pub fn intern(&mut self, content: Content) -> String {
         let id = self.by_content.entry(content).or_insert_with_key(|(urn, payload, components)| {
             let id = format!("gantry:coder:{}", self.by_id.len());
             let spec = Some(pb::FunctionSpec::new(urn, payload.clone()));

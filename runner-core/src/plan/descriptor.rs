@@ -32,7 +32,7 @@ pub struct Descriptor {
     pub input: String,
     has_timers: bool,
     /// Each port's transform id and coder.
-    ports: Vec<(String, String)>,
+    pub(super) ports: BTreeMap<String, String>,
     unbound: ProcessBundleDescriptor,
 }
 
@@ -104,7 +104,7 @@ impl Descriptors {
                 .insert(id, pb::PTransform { environment_id: environment_id.clone(), ..transform });
         }
 
-        let mut ports = Vec::new();
+        let mut ports = BTreeMap::new();
         let sinks =
             contents.sinks.iter().enumerate().map(|(index, port)| (sink_port(index), urn::port::SINK, port));
         for (id, urn, (collection, element)) in
@@ -119,7 +119,7 @@ impl Descriptors {
             side.insert(ONLY_PORT.into(), collection.clone());
             unbound.transforms.insert(id.clone(), transform);
             let window = graph.wire_window_coder(collection)?;
-            ports.push((id, graph.coders.add(coder::WINDOWED_VALUE, &[element, &window])));
+            ports.insert(id, graph.coders.add(coder::WINDOWED_VALUE, &[element, &window]));
         }
 
         for id in unbound
@@ -148,63 +148,4 @@ impl Descriptors {
         self.all.push(Descriptor { environment, sinks, input, has_timers, ports, unbound });
         Ok(DescriptorId(self.all.len() - 1))
     }
-
-    /// A descriptor that applies a window function to pairs of a question's number and the question.
-    pub fn add_window_helper(&mut self, graph: &mut Graph, helper: WindowHelper) -> Result<DescriptorId> {
-        const GLOBAL: &str = "gantry:global";
-        let strategy = pb::WindowingStrategy {
-            window_fn: Some(pb::FunctionSpec::new(urn::window_fn::GLOBAL_WINDOWS, Vec::new())),
-            window_coder_id: graph.coders.add(coder::GLOBAL_WINDOW, &[]),
-            trigger: Some(pb::Trigger {
-                trigger: Some(pb::trigger::Trigger::Default(pb::trigger::Default {})),
-            }),
-            merge_status: pb::merge_status::Enum::NonMerging.into(),
-            accumulation_mode: pb::accumulation_mode::Enum::Discarding.into(),
-            output_time: pb::output_time::Enum::EndOfWindow.into(),
-            closing_behavior: pb::closing_behavior::Enum::EmitIfNonempty.into(),
-            on_time_behavior: pb::on_time_behavior::Enum::FireAlways.into(),
-            ..Default::default()
-        };
-        graph.strategies.insert(GLOBAL.into(), strategy);
-        let number = graph.coders.add(coder::BYTES, &[]);
-        let [source, sink] =
-            [("question", helper.question), ("answer", helper.answer)].map(|(name, value)| {
-                let (id, coder_id) = (
-                    format!("gantry:{name}:{}", self.all.len()),
-                    graph.coders.add(coder::KV, &[&number, &value]),
-                );
-                let collection = pb::PCollection {
-                    unique_name: id.clone(),
-                    coder_id: coder_id.clone(),
-                    is_bounded: pb::is_bounded::Enum::Bounded.into(),
-                    windowing_strategy_id: GLOBAL.into(),
-                    display_data: Vec::new(),
-                };
-                graph.collections.insert(id.clone(), collection);
-                (id, coder_id)
-            });
-        let transform = pb::PTransform {
-            unique_name: helper.name,
-            spec: Some(pb::FunctionSpec::new(helper.urn, helper.function.encode_to_vec())),
-            inputs: BTreeMap::from([(ONLY_PORT.into(), source.0.clone())]),
-            outputs: BTreeMap::from([(ONLY_PORT.into(), sink.0.clone())]),
-            environment_id: helper.environment_id,
-            ..Default::default()
-        };
-        let transforms = vec![("gantry:windows".into(), transform)];
-        self.add(
-            graph,
-            Contents { transforms, source, sinks: vec![sink], on_the_wire: Vec::new(), has_timers: false },
-        )
-    }
-}
-
-pub struct WindowHelper {
-    pub name: String,
-    pub urn: &'static str,
-    pub function: pb::FunctionSpec,
-    pub environment_id: String,
-    /// The wire coders of a question and of its answer.
-    pub question: String,
-    pub answer: String,
 }

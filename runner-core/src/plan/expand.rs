@@ -4,9 +4,11 @@ use std::collections::{BTreeMap, HashMap};
 
 use gantry_proto::pipeline as pb;
 use gantry_proto::urn::{coder, transform as urn};
+use prost::Message;
 
 use super::leaves::{Graph, Role, Step};
-use super::{decode, refuse, within};
+use super::sdk::Sdk;
+use super::{decode, go, refuse, script, within};
 use crate::Result;
 
 /// Go orders ports by names of this form.
@@ -153,12 +155,25 @@ impl Expander<'_> {
     }
 
     /// A test stream's elements are encoded in the outer context, which the runner cannot reframe.
-    /// It sends them whole behind a length prefix, for the SDK to encode again.
+    /// It sends them whole behind a length prefix, for the SDK to encode again. Go's are already
+    /// as they go on the wire, unless they are rows, and it names no real coder for them.
     fn test_stream(&mut self, mut step: Step) -> Result<()> {
-        let payload: pb::TestStreamPayload = decode(&step.transform)?;
+        let mut payload: pb::TestStreamPayload = decode(&step.transform)?;
+        let mut is_as_on_wire = false;
+        if let Some(output) = step.transform.outputs.values().next()
+            && self.graph.author(output)? == Sdk::Go
+        {
+            payload.coder_id = self.graph.collections[output].coder_id.clone();
+            payload.events = go::one_element_an_event(payload.events);
+            is_as_on_wire = self.graph.coders.shape(&payload.coder_id).is_some();
+        }
+        if !is_as_on_wire {
+            script::prefix_elements(&mut payload);
+        }
+        step.transform.spec = Some(pb::FunctionSpec::new(urn::TESTSTREAM, payload.encode_to_vec()));
         let prefixed = self.graph.coders.add(coder::LENGTH_PREFIX, &[&payload.coder_id]);
         let mut recodes = Vec::new();
-        for (tag, output) in &mut step.transform.outputs {
+        for (tag, output) in step.transform.outputs.iter_mut().filter(|_| !is_as_on_wire) {
             let raw = self.graph.add_collection(format!("{output}:raw"), output, prefixed.clone());
             recodes.push((format!("Decode[{tag}]"), raw.clone(), std::mem::replace(output, raw)));
         }

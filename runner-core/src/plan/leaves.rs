@@ -8,7 +8,8 @@ use gantry_proto::urn::{requirement, transform as urn};
 use prost::Message;
 
 use super::coders::Coders;
-use super::{decode, order, python, refuse, within};
+use super::sdk::Sdk;
+use super::{decode, go, order, python, refuse, within};
 use crate::Result;
 use crate::coder::ElementCoder;
 use crate::windowing::{OutputTime, Windowing};
@@ -271,10 +272,16 @@ impl Graph {
     pub fn windowing(&mut self, collection: &str) -> Result<Windowing> {
         let window = self.element_coder(collection)?.window;
         let strategy = self.strategy(collection)?;
-        Ok(python::windowing(
-            Windowing::from_proto(strategy, window)?,
-            self.environments.get(&strategy.environment_id),
-        ))
+        match self.author(collection)? {
+            Sdk::Python => Windowing::from_proto(strategy, window).map(python::windowing),
+            Sdk::Go => Windowing::from_proto(&go::strategy(strategy), window),
+            Sdk::Java | Sdk::Other => Windowing::from_proto(strategy, window),
+        }
+    }
+
+    /// The SDK that windowed a collection.
+    pub fn author(&self, collection: &str) -> Result<Sdk> {
+        Ok(Sdk::of(self.environments.get(&self.strategy(collection)?.environment_id)))
     }
 
     pub fn wire_coder(&mut self, collection: &str) -> Result<String> {

@@ -9,11 +9,14 @@ mod descriptor;
 mod expand;
 mod explain;
 mod fuse;
+mod go;
+mod helpers;
 mod leaves;
 mod nodes;
 mod order;
 mod python;
 mod script;
+mod sdk;
 mod stage;
 
 use std::collections::BTreeMap;
@@ -23,6 +26,7 @@ use gantry_proto::pipeline as pb;
 
 pub use descriptor::{Descriptor, SOURCE_PORT, sink_index, sink_port};
 pub use script::{Script, ScriptEvent};
+pub use sdk::Sdk;
 
 use crate::coder::{ElementCoder, Shape};
 use crate::shuffle::Routing;
@@ -136,8 +140,15 @@ pub struct Stateful {
 #[derive(Debug)]
 pub struct State {
     pub name: String,
-    /// For a multimap whose values the runner can count.
-    pub map_value: Option<Shape>,
+    /// Present for a multimap, whose entries can be listed only with the number of their values.
+    pub map_values: Option<MapValues>,
+}
+
+#[derive(Debug)]
+pub enum MapValues {
+    Skippable(Shape),
+    /// Only the SDK can tell where one ends. This descriptor makes an element of each.
+    Opaque(DescriptorId),
 }
 
 #[derive(Debug)]

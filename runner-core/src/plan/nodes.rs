@@ -2,8 +2,9 @@
 
 use gantry_proto::urn::{self, coder};
 
-use super::descriptor::{Descriptors, Port, WindowHelper};
+use super::descriptor::{Descriptors, Port};
 use super::fuse::{Draft, Kind};
+use super::helpers::WindowHelper;
 use super::leaves::{Graph, Step};
 use super::{Group, Node, NodeId, NodeKind, Output, Plan, python, script, stage, within};
 use crate::Result;

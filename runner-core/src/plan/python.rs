@@ -6,7 +6,6 @@ use prost::Message;
 
 use crate::windowing::Windowing;
 
-const SDK: &str = "beam:version:sdk_base:apache/beam_python";
 const PICKLED_WINDOW_FN: &str = "beam:window_fn:pickled_python:v1";
 const PICKLED_WINDOW_MAPPING: &str = "beam:window_mapping_fn:pickled_python:v1";
 
@@ -17,11 +16,7 @@ const ANY_WINDOW_TO_GLOBAL: &str = "\
 
 /// Python always asks for every empty pane and gives its users no say, while its own runners and
 /// tests expect one only when a trigger fires on time.
-pub fn windowing(declared: Windowing, author: Option<&pb::Environment>) -> Windowing {
-    if !author.is_some_and(|author| author.capabilities.iter().any(|capability| capability.starts_with(SDK)))
-    {
-        return declared;
-    }
+pub fn windowing(declared: Windowing) -> Windowing {
     Windowing { emits_empty_closing_pane: false, expiry_counts_as_on_time: false, ..declared }
 }
 

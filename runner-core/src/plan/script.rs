@@ -25,6 +25,17 @@ pub enum ScriptEvent {
     AdvanceClock(Millis),
 }
 
+pub fn prefix_elements(payload: &mut pb::TestStreamPayload) {
+    for event in &mut payload.events {
+        let Some(Event::ElementEvent(event)) = &mut event.event else { continue };
+        for element in &mut event.elements {
+            let mut prefixed = Vec::new();
+            wire::put_prefixed(&mut prefixed, &element.encoded_element);
+            element.encoded_element = prefixed.into();
+        }
+    }
+}
+
 pub fn all(drafts: &[Draft]) -> Result<Vec<Script>> {
     let mut streams: BTreeMap<&str, (&Step, BTreeMap<&str, NodeId>)> = BTreeMap::new();
     for (index, draft) in drafts.iter().enumerate() {
@@ -57,7 +68,7 @@ fn script(step: &Step, outputs: &BTreeMap<&str, NodeId>) -> Result<Script> {
                 let mut encoded = Vec::new();
                 for element in &event.elements {
                     put_header(&mut encoded, element.timestamp, &[], &Pane::UNFIRED);
-                    wire::put_prefixed(&mut encoded, &element.encoded_element);
+                    encoded.extend_from_slice(&element.encoded_element);
                 }
                 ScriptEvent::Elements(output(&event.tag)?, encoded.into())
             }

@@ -3,10 +3,13 @@
 use gantry_proto::pipeline::{state_spec::Spec, time_domain};
 use gantry_proto::urn::{self, coder};
 
-use super::descriptor::{Contents, Descriptors, Port, WindowHelper};
+use super::descriptor::{Contents, Descriptors, Port};
 use super::expand::part_of;
+use super::helpers::WindowHelper;
 use super::leaves::{Graph, Step};
-use super::{NodeId, SideInput, Splittable, Stage, State, Stateful, TimerFamily, python, refuse, within};
+use super::{
+    MapValues, NodeId, SideInput, Splittable, Stage, State, Stateful, TimerFamily, python, refuse, within,
+};
 use crate::Result;
 use crate::coder::WindowCoder;
 
@@ -36,7 +39,7 @@ pub fn build(
         }
     }
     let root = &mut steps[0];
-    let stateful = root.is_stateful().then(|| stateful(graph, root, &source.0)).transpose()?;
+    let stateful = root.is_stateful().then(|| stateful(graph, descriptors, root, &source.0)).transpose()?;
     if root.is_stateful() || root.processes_restrictions() {
         on_the_wire.push(source.0.clone());
     }
@@ -80,7 +83,12 @@ fn side_input(
     Ok(SideInput { transform_id: step.id.clone(), name, view, mapper })
 }
 
-fn stateful(graph: &mut Graph, root: &mut Step, input: &str) -> Result<Stateful> {
+fn stateful(
+    graph: &mut Graph,
+    descriptors: &mut Descriptors,
+    root: &mut Step,
+    input: &str,
+) -> Result<Stateful> {
     let key = graph.pair_coders(input)?.0;
     // Timers must encode keys exactly as elements do, or the two would land in different shards.
     let (key, window) = (graph.coders.wire(&key)?, graph.wire_window_coder(input)?);
@@ -105,12 +113,16 @@ fn stateful(graph: &mut Graph, root: &mut Step, input: &str) -> Result<Stateful>
         {
             return refuse(format!("its state '{name}' uses the unknown protocol '{protocol}'"));
         }
-        let map_value = match &state.spec {
-            Some(Spec::MultimapSpec(spec)) => graph.coders.shape(&spec.value_coder_id),
-            Some(Spec::MapSpec(spec)) => graph.coders.shape(&spec.value_coder_id),
+        let value_coder = match &state.spec {
+            Some(Spec::MultimapSpec(spec)) => Some(&spec.value_coder_id),
+            Some(Spec::MapSpec(spec)) => Some(&spec.value_coder_id),
             _ => None,
         };
-        states.push(State { name: name.clone(), map_value });
+        let map_values = value_coder.map(|coder| match graph.coders.shape(coder) {
+            Some(shape) => Ok(MapValues::Skippable(shape)),
+            None => descriptors.add_value_splitter(graph, &root.transform, coder).map(MapValues::Opaque),
+        });
+        states.push(State { name: name.clone(), map_values: map_values.transpose()? });
     }
     let expiry_name = &root.pardo.on_window_expiration_timer_family_spec;
     let expiry_family =

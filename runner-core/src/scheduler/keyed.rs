@@ -30,7 +30,7 @@ struct Shard {
     /// While a task has the shard: the input watermark that it was given.
     busy_at: Option<Millis>,
     last_worker: Option<WorkerId>,
-    fired_timers_last: bool,
+    timers_have_waited: bool,
     failures: Failures,
 }
 
@@ -114,16 +114,19 @@ impl KeyedQueue {
             let has_elements = self.has_elements(&self.shards[&id], progress);
             let sorted_end = self.sorted_end(progress.upstream);
             let Some(shard) = self.shards.get_mut(&id) else { continue };
-            // Processing-time timers can be due for ever, so they take turns with elements.
-            let timers_first = shard.wake.event_due(progress.input)
-                || (shard.wake.processing_due(progress.clock) && !shard.fired_timers_last);
+            // Elements were sent before the watermark that made a timer due, so they go first unless
+            // they must be in time order. Then the two take turns, or one could starve the other.
+            let is_event_due = shard.wake.event_due(progress.input);
+            let has_timers = is_event_due || shard.wake.processing_due(progress.clock);
+            let timers_first =
+                (has_timers && shard.timers_have_waited) || (is_event_due && sorted_end.is_some());
             let takes_elements = has_elements && (self.is_grouping || !timers_first);
             let needs_all = self.is_grouping || sorted_end.is_some();
             let inputs = shard
                 .waiting
                 .take(usize::MAX, if needs_all { usize::MAX } else { bytes }, |_| takes_elements);
             total += inputs.bytes();
-            shard.fired_timers_last = !takes_elements;
+            shard.timers_have_waited = has_timers && takes_elements;
             shard.busy_at = Some(progress.input);
             // A hold is later than its elements only if they came too late to be put in order.
             let sorted = sorted_end
@@ -158,7 +161,7 @@ impl KeyedQueue {
             let shard = self.shards.entry(id).or_default();
             shard.busy_at = None;
             // The retry does the same work, or a success of the other kind would reset the count for ever.
-            shard.fired_timers_last = !inputs.is_empty();
+            shard.timers_have_waited = inputs.is_empty();
             shard.waiting.prepend(inputs);
             fatal = shard.failures.record(error).or(fatal);
         }

@@ -1,6 +1,7 @@
 //! What SDKs reach through the state API: user state and timers, and side inputs.
 
 mod cell;
+pub mod entries;
 pub(crate) mod paging;
 mod transaction;
 mod user;

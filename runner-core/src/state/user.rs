@@ -7,10 +7,10 @@ use gantry_proto::fn_api::StateGetResponse;
 use gantry_proto::fn_api::state_key::Type as Key;
 use gantry_proto::fn_api::state_request::Request;
 
-use super::Transaction;
-use super::paging::{put_entry, spool_page, table_page};
+use super::paging::{spool_page, table_page};
+use super::{Transaction, entries};
 use crate::agenda::Address;
-use crate::coder::{Shape, wire};
+use crate::coder::wire;
 use crate::plan::{Node, Stateful};
 use crate::store::Store;
 use crate::{Error, Result};
@@ -58,7 +58,7 @@ impl Transaction {
         let number = stateful.states.iter().position(|state| state.name == *name);
         let number =
             number.ok_or_else(|| Error::Worker(format!("the DoFn declares no state named '{name}'")))?;
-        let value_shape = stateful.states[number].map_value.as_ref();
+        let map_values = &stateful.states[number].map_values;
         let address =
             &Address { window: node.input.window.read(&mut &window[..])?.owned(), key: key[..].into() };
 
@@ -77,8 +77,7 @@ impl Transaction {
         match (request, target) {
             (Request::Clear(_), _) => self.clear(address, &start, &end)?,
             (Request::Append(append), Target::List { .. }) => {
-                let count = value_shape.map_or(Ok(1), |shape| count_values(shape, &append.data))?;
-                self.append(address, &start, |values| values.extend(&append.data, count, store))?;
+                self.append(address, &start, |values| values.push(&append.data, store))?;
             }
             (Request::Append(append), Target::Range(..)) => {
                 let input = &mut &append.data[..];
@@ -94,11 +93,7 @@ impl Transaction {
             (Request::Append(_), _) => {
                 return Err(Error::Worker("a multimap takes appends under a map key only".into()));
             }
-            (Request::Get(_), Target::MapEntries) if value_shape.is_none() => {
-                return Err(Error::Worker(format!(
-                    "the entries of '{name}' cannot be listed: its value coder is not a standard one"
-                )));
-            }
+
             (Request::Get(get), target) => {
                 let token = &get.continuation_token;
                 let page = self.read(address, |table| match target {
@@ -108,7 +103,7 @@ impl Transaction {
                             output.extend_from_slice(&row[PREFIX_BYTES..]);
                             Ok(())
                         }
-                        Target::MapEntries => put_entry(&row[PREFIX_BYTES..], values, output),
+                        Target::MapEntries => entries::put(&row[PREFIX_BYTES..], values, map_values, output),
                         _ => values.put_all(output),
                     }),
                 });
@@ -117,15 +112,4 @@ impl Transaction {
         }
         Ok(None)
     }
-}
-
-fn count_values(shape: &Shape, mut values: &[u8]) -> Result<usize> {
-    let mut count = 0;
-    while !values.is_empty() {
-        if shape.take(&mut values)?.is_empty() {
-            return Err(Error::Malformed("state has bytes that its coder does not account for"));
-        }
-        count += 1;
-    }
-    Ok(count)
 }
