@@ -3,10 +3,11 @@
 import shutil
 
 import pytest
-from containers.engine import build, docker
+from containers.engine import build
 from containers.test_compose_cluster import ENDPOINT, Cluster
 
 from harness import programs
+from support.jobs import LICENSE
 from support.server import BINARY, running_server
 
 
@@ -27,12 +28,11 @@ def images(tmp_path_factory):
 
 def test_on_the_servers_own_engine(tmp_path):
     with running_server(f"--docker-mount={tmp_path}:{tmp_path}") as server:
-        programs.check_wordcount(
-            tmp_path, f"--job_endpoint={server.endpoint}", "--environment_type=DOCKER"
-        )
-    assert "gantry-rust-sdk" in docker(
-        "events", "--since=0", "--until=0s", "--filter=event=start", "--filter=label=gantry.job"
-    )
+        flags = [f"--job_endpoint={server.endpoint}", "--environment_type=DOCKER"]
+        programs.check_wordcount(tmp_path, *flags)
+        unmounted = [f"--input={LICENSE}", f"--output={tmp_path}/never"]
+        errors = programs.run(programs.WORDCOUNT, *unmounted, *flags, succeeds=False).stderr
+        assert f"no file matches '{LICENSE}'" in errors
 
 
 def test_in_the_compose_cluster(tmp_path):

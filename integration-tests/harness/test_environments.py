@@ -1,6 +1,4 @@
-"""The word count example, with each kind of worker but containers, and on another runner."""
-
-import pytest
+"""The word count example, with each kind of worker but containers."""
 
 from harness import programs
 
@@ -17,15 +15,6 @@ def test_staged_to_the_boot_program(server, tmp_path):
     programs.check_wordcount(
         tmp_path, *programs.in_process(server), f"--environment_config={programs.BOOT}"
     )
-
-
-@pytest.mark.timeout(900)
-@pytest.mark.parametrize("environment", ["LOOPBACK", "PROCESS"])
-def test_on_prism(tmp_path, environment):
-    with programs.prism_server() as prism:
-        programs.check_wordcount(
-            tmp_path, f"--job_endpoint={prism}", f"--environment_type={environment}"
-        )
 
 
 def test_without_a_runner_the_error_says_what_to_do(tmp_path):

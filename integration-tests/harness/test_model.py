@@ -14,7 +14,7 @@ SELF_CHECKING = {
     "batch": "closures combines fusion large_group lifecycle side_inputs windows",
     "keyed": "state timers",
     "splitting": "between_elements within_an_element",
-    "streams": "running_state side_input triggers windows",
+    "streams": "retried_state running_state side_input triggers windows",
 }
 
 
@@ -115,7 +115,7 @@ def test_a_bundle_that_panics_is_retried_and_counts_once(case, tmp_path):
         ("endless group", "GroupByKey': an unbounded collection needs windows or a trigger"),
         ("endless files", "in 'WriteText/Write': its input is unbounded"),
         ("mixed windows", "in 'Flatten': its inputs have different windows"),
-        ("session side input", "a side input needs global, fixed or sliding windows"),
+        ("session side input", "in 'Process': a side input needs global, fixed or sliding windows"),
     ],
 )
 def test_a_mistake_is_refused_before_submission(case, server, mistake, reason):

@@ -147,11 +147,7 @@ async fn follow(client: &mut Client, job_id: &str) -> Result<()> {
             Some(Response::StateResponse(event)) if matches!(event.state(), State::Done | State::Drained) => {
                 return Ok(());
             }
-            Some(Response::StateResponse(event))
-                if matches!(event.state(), State::Failed | State::Cancelled) =>
-            {
-                break;
-            }
+            // The reason for a failure may come after the state.
             _ => {}
         }
     }

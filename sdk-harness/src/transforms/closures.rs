@@ -43,7 +43,11 @@ impl<T: Data> PCollection<T> {
         uses: Uses,
         function: impl Fn(T, &mut Context<O>) -> Result<()> + Send + Sync + 'static,
     ) -> PCollection<O> {
-        self.par_do(Closure { function: Arc::new(function), uses, signature: PhantomData }).main.named(name)
+        self.par_do_labelled(
+            Some(name),
+            Closure { function: Arc::new(function), uses, signature: PhantomData },
+        )
+        .main
     }
 
     /// The most general of these: it can fail, see its window, and emit what borrows from its input.

@@ -67,9 +67,17 @@ pub trait DoFn: Clone + Send + 'static {
 
 impl<T: Data> PCollection<T> {
     pub fn par_do<D: DoFn<Input = T>>(&self, dofn: D) -> Outputs<D::Output> {
+        self.par_do_labelled(None, dofn)
+    }
+
+    pub(super) fn par_do_labelled<D: DoFn<Input = T>>(
+        &self,
+        label: Option<&str>,
+        dofn: D,
+    ) -> Outputs<D::Output> {
         let uses = Uses::of(|uses| dofn.declare(uses));
         let instances = Instances::new(dofn, D::setup);
-        self.add_par_do::<D, _>(Kind::Plain, uses, move |wiring, step, uses| {
+        self.add_par_do::<D, _>(label, Kind::Plain, uses, move |wiring, step, uses| {
             Ok(Node::new(ParDo { dofn: instances.lease()?, links: Links::connect(wiring, step, uses)? }))
         })
     }

@@ -13,6 +13,7 @@ pub mod side_input;
 pub mod splittable;
 mod splittable_operator;
 pub mod state;
+pub mod state_cache;
 mod state_cells;
 pub mod stateful;
 mod stateless;

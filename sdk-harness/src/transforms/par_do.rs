@@ -39,14 +39,15 @@ impl<O> Outputs<O> {
 }
 
 impl<T: Data> PCollection<T> {
-    /// `C` is the type of the user's code, and gives the transform its name.
+    /// `C` is the type of the user's code, which names the transform unless `label` does.
     pub(super) fn add_par_do<C, O: Data>(
         &self,
+        label: Option<&str>,
         kind: Kind,
         uses: Uses,
         factory: impl Fn(&mut Wiring, &Step, &Uses) -> Result<Node> + Send + Sync + 'static,
     ) -> Outputs<O> {
-        let (graph, label) = (&mut *self.pipeline.graph(), short_name::<C>());
+        let (graph, label) = (&mut *self.pipeline.graph(), label.map_or_else(short_name::<C>, Into::into));
         let payload = payload(graph, &self.id, &kind, &uses);
         let mut payload = graph.note(&label, payload);
 

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow, ensure};
 use bytes::Bytes;
 use gantry_coder::Window;
+use gantry_proto::fn_api::process_bundle_request::cache_token;
 use gantry_proto::fn_api::state_key::{IterableSideInput, MultimapSideInput, Type as StateKey};
 use gantry_proto::pipeline::{self as pb, FunctionSpec};
 use gantry_proto::urn::{side_input as access, window_fn};
@@ -167,7 +168,8 @@ pub(crate) struct SideReader {
 
 impl SideReader {
     pub fn new(wiring: &Wiring, step: &Step, name: &String) -> Result<Self> {
-        let views = wiring.bundle.side_input_token(&step.id, name).map(|token| {
+        let side = cache_token::SideInput { transform_id: step.id.clone(), side_input_id: name.clone() };
+        let views = wiring.bundle.cache_token(cache_token::Type::SideInput(side)).map(|token| {
             let mut cache = step.side_inputs.lock();
             let cached = cache.entry(name.clone()).or_default();
             if cached.0 != token {

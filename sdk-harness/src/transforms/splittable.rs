@@ -152,6 +152,7 @@ impl<T: Data> PCollection<T> {
         let restriction = Coder::of::<splittable_operator::Work<D>>();
         let instances = Instances::new(dofn, D::setup);
         self.add_par_do::<D, _>(
+            None,
             Kind::Splittable { restriction, is_unbounded: D::IS_UNBOUNDED },
             uses,
             move |wiring, step, uses| splittable_operator::node(instances.lease()?, wiring, step, uses),

@@ -75,6 +75,7 @@ pub fn node<D: SplittableDoFn>(
                 output_ids: step.transform.outputs.keys().cloned().collect(),
                 coder: wiring.stage.coder(input)?.clone(),
             };
+            wiring.bundle.cursor.lock().has_splittable_elements = true;
             let links = Links::connect(wiring, step, uses)?;
             Ok(Node::new(Process { dofn, links, bundle: wiring.bundle.clone(), root: Arc::new(root) }))
         }

@@ -1,10 +1,11 @@
-//! A bundle's user state. Each cell is read at most once, and writes are sent together at the end.
+//! A bundle's user state. Each cell is fetched at most once, and writes are sent together at the end.
 
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
 use gantry_coder::Window;
+use gantry_proto::fn_api::process_bundle_request::cache_token;
 use gantry_proto::fn_api::state_key::{
     BagUserState, MultimapKeysUserState, MultimapUserState, Type as StateKey,
 };
@@ -13,9 +14,11 @@ use gantry_proto::fn_api::{StateAppendRequest, StateClearRequest};
 use hashbrown::HashMap;
 
 use super::state::StateSpec;
+use super::state_cache::StateCache;
 use crate::Data;
 use crate::coder::Coder;
 use crate::worker::bundle::Bundle;
+use crate::worker::stage::Step;
 
 /// Beyond either of these, the cells are written out and forgotten.
 const MOST_BYTES: usize = 32 << 20;
@@ -63,6 +66,8 @@ struct Cell {
 pub struct Cells {
     bundle: Arc<Bundle>,
     transform_id: String,
+    cache: Arc<StateCache>,
+    token: Option<Bytes>,
     specs: Vec<StateSpec>,
     cells: HashMap<Address, Cell>,
     bytes_handled: usize,
@@ -83,15 +88,27 @@ fn decode_all<T: Data>(coder: &Coder, mut input: &[u8], values: &mut Vec<T>) -> 
 }
 
 impl Cells {
-    pub fn new(bundle: Arc<Bundle>, transform_id: String, specs: Vec<StateSpec>) -> Self {
-        Self { bundle, transform_id, specs, cells: HashMap::new(), bytes_handled: 0 }
+    pub fn new(bundle: Arc<Bundle>, step: &Step, specs: Vec<StateSpec>) -> Self {
+        let token = bundle.cache_token(cache_token::Type::UserState(cache_token::UserState {})).cloned();
+        Self {
+            bundle,
+            transform_id: step.id.clone(),
+            cache: step.state.clone(),
+            token,
+            specs,
+            cells: HashMap::new(),
+            bytes_handled: 0,
+        }
     }
 
     pub fn read<T: Data>(&mut self, address: Address) -> Result<Vec<T>> {
         let coder = &find(&self.specs, address.state)?.value;
         let cell = self.cells.entry(address.clone()).or_default();
         if cell.stored.is_none() && !cell.is_cleared {
-            let stored = self.bundle.state()?.get_all(&address.to_proto(&self.transform_id, false))?;
+            let stored = match self.cache.get(&address, self.token.as_ref()) {
+                Some(cached) => cached,
+                None => self.bundle.state()?.get_all(&address.to_proto(&self.transform_id, false))?,
+            };
             self.bytes_handled += cell.stored.insert(stored).len();
         }
         let mut values = Vec::new();
@@ -149,7 +166,13 @@ impl Cells {
     pub fn flush(&mut self) -> Result<()> {
         self.bytes_handled = 0;
         let mut writes = Vec::new();
-        for (address, Cell { is_cleared, appended, .. }) in self.cells.drain() {
+        for (address, Cell { stored, is_cleared, appended }) in self.cells.drain() {
+            // A map's entries are left out, because clearing the map would have to find them.
+            if address.map_key.is_none() {
+                let contents =
+                    is_cleared.then(Vec::new).or(stored).map(|stored| [stored, appended.clone()].concat());
+                self.cache.replace(&address, self.token.clone().zip(contents));
+            }
             let clear = is_cleared.then_some(Request::Clear(StateClearRequest {}));
             let append =
                 (!appended.is_empty()).then(|| Request::Append(StateAppendRequest { data: appended.into() }));

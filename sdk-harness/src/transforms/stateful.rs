@@ -157,7 +157,7 @@ impl<K: Key, V: Data> PCollection<(K, V)> {
     pub fn par_do_stateful<D: StatefulDoFn<Key = K, Value = V>>(&self, dofn: D) -> Outputs<D::Output> {
         let uses = Uses::of(|uses| dofn.declare(uses));
         let instances = Instances::new(dofn, D::setup);
-        self.add_par_do::<D, _>(Kind::Stateful, uses, move |wiring, step, uses| {
+        self.add_par_do::<D, _>(None, Kind::Stateful, uses, move |wiring, step, uses| {
             let ports = wiring
                 .stage
                 .timers
@@ -171,7 +171,7 @@ impl<K: Key, V: Data> PCollection<(K, V)> {
                 timers: timers.collect(),
                 dofn: instances.lease()?,
                 input_coder: wiring.stage.coder(step.main_input()?.1)?.clone(),
-                cells: Cells::new(wiring.bundle.clone(), step.id.clone(), uses.states.clone()),
+                cells: Cells::new(wiring.bundle.clone(), step, uses.states.clone()),
                 links: Links::connect(wiring, step, uses)?,
             }))
         })

@@ -54,16 +54,10 @@ impl Bundle {
         self.stage.get().context("the bundle has not started")
     }
 
-    /// What was read of a side input stays valid for as long as this is the same.
-    pub fn side_input_token(&self, transform_id: &str, name: &str) -> Option<&Bytes> {
-        self.request.cache_tokens.iter().find_map(|token| match &token.r#type {
-            Some(cache_token::Type::SideInput(side))
-                if side.transform_id == transform_id && side.side_input_id == name =>
-            {
-                Some(&token.token)
-            }
-            _ => None,
-        })
+    /// What was read of a side input, or of user state, stays valid for as long as this is the same.
+    pub fn cache_token(&self, kind: cache_token::Type) -> Option<&Bytes> {
+        let found = self.request.cache_tokens.iter().find(|token| token.r#type.as_ref() == Some(&kind));
+        found.map(|found| &found.token)
     }
 
     pub fn run(

@@ -50,9 +50,12 @@ pub fn report(bundle: &Bundle) -> Vec<MonitoringInfo> {
     report
 }
 
+/// A URN and labels.
+type Identity = (String, BTreeMap<String, String>);
+
 /// Some runners read only payloads under short ids, and ask once what each id stands for.
 #[derive(Default)]
-pub struct ShortIds(Mutex<HashMap<(String, BTreeMap<String, String>), (String, MonitoringInfo)>>);
+pub struct ShortIds(Mutex<HashMap<Identity, (String, MonitoringInfo)>>);
 
 impl ShortIds {
     pub fn shorten(&self, report: &[MonitoringInfo]) -> BTreeMap<String, Bytes> {

@@ -22,12 +22,13 @@ pub struct Cursor {
     /// The index of the first element that belongs to another bundle.
     stop: i64,
     is_finished: bool,
+    pub has_splittable_elements: bool,
     pub element: Option<Arc<dyn SplittableElement>>,
 }
 
 impl Default for Cursor {
     fn default() -> Self {
-        Self { started: 0, stop: i64::MAX, is_finished: false, element: None }
+        Self { started: 0, stop: i64::MAX, is_finished: false, has_splittable_elements: false, element: None }
     }
 }
 
@@ -61,6 +62,8 @@ impl Cursor {
         let left_of_current = match &self.element {
             Some(element) => element.progress().fraction_remaining(),
             None if self.started == 0 => 0.0,
+            // The element may be about to start and never end, so the runner has to ask again.
+            None if self.has_splittable_elements => return Ok(Default::default()),
             None => 0.5,
         };
         let unstarted = desired.estimated_input_elements.clamp(self.started, self.stop) - self.started;

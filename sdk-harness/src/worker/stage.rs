@@ -14,6 +14,7 @@ use super::wiring::Factory;
 use crate::coder::Coder;
 use crate::pipeline::Catalog;
 use crate::transforms::side_input;
+use crate::transforms::state_cache::StateCache;
 
 /// Where elements or timers enter or leave a stage.
 pub struct Port {
@@ -34,6 +35,7 @@ pub struct Step {
     /// Absent for a Flatten, which only joins its neighbours.
     pub factory: Option<Factory>,
     pub side_inputs: side_input::Cache,
+    pub state: Arc<StateCache>,
 }
 
 impl Step {
@@ -152,5 +154,12 @@ fn step(id: &str, proto: &pb::PTransform, catalog: &Catalog) -> Result<Step> {
         }
         other => bail!("the Rust SDK cannot run '{other}'"),
     };
-    Ok(Step { id: id.into(), transform: proto.clone(), pardo, factory, side_inputs: Default::default() })
+    Ok(Step {
+        id: id.into(),
+        transform: proto.clone(),
+        pardo,
+        factory,
+        side_inputs: Default::default(),
+        state: Default::default(),
+    })
 }

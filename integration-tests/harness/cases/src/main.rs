@@ -46,6 +46,7 @@ fn build(pipeline: &Pipeline, Arguments { case, values }: Arguments) -> Result<(
         splitting::between_elements,
         splitting::within_an_element,
         streams::endless,
+        streams::retried_state,
         streams::running_state,
         streams::side_input,
         streams::triggers,

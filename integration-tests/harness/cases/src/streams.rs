@@ -1,10 +1,11 @@
 use std::ops::Range;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
 use anyhow::Result;
 use gantry_sdk::{
-    Claims, Context, OffsetTracker, PCollection, Pane, Pipeline, Resume, SplittableDoFn, Sum, Timing,
-    Trigger, Windows,
+    BundleEnd, Claims, Context, DoFn, KeyedContext, OffsetTracker, PCollection, Pane, Pipeline, Resume,
+    SplittableDoFn, StatefulDoFn, Sum, Timing, Trigger, Uses, ValueState, Windows,
 };
 
 use crate::batch::{COUNTER, DISTRIBUTION, by_window};
@@ -74,6 +75,52 @@ pub fn running_state(pipeline: &Pipeline, _: &[String]) -> Result<()> {
         (place(&0), (1, 1, vec![(4, 16)])),
         (place(&1), (1, 1, vec![(5, 25)])),
     ]);
+    Ok(())
+}
+
+const SUM: ValueState<i64> = ValueState::new("sum");
+
+#[derive(Clone)]
+struct RunningSum;
+
+impl StatefulDoFn for RunningSum {
+    type Key = bool;
+    type Value = i64;
+    type Output = i64;
+
+    fn declare(&self, uses: &mut Uses) {
+        uses.state(SUM);
+    }
+
+    fn process(&mut self, _: &bool, second: i64, context: &mut KeyedContext<i64>) -> Result<()> {
+        let sum = SUM.get(context)?.unwrap_or(0) + second;
+        SUM.set(context, &sum)?;
+        context.emit(sum)
+    }
+}
+
+/// Fails every third bundle at its very end, when the step before has written and cached its state.
+#[derive(Clone)]
+struct FailAtEnd;
+
+impl DoFn for FailAtEnd {
+    type Input = i64;
+    type Output = i64;
+
+    fn process(&mut self, sum: i64, context: &mut Context<i64>) -> Result<()> {
+        context.emit(sum)
+    }
+
+    fn finish_bundle(&mut self, _: &mut BundleEnd<i64>) -> Result<()> {
+        static BUNDLES: AtomicU32 = AtomicU32::new(0);
+        anyhow::ensure!(BUNDLES.fetch_add(1, Relaxed) % 3 != 2, "a planned failure");
+        Ok(())
+    }
+}
+
+pub fn retried_state(pipeline: &Pipeline, _: &[String]) -> Result<()> {
+    let sums = seconds(pipeline, 10).key_by(|_| true).par_do_stateful(RunningSum).main;
+    sums.par_do(FailAtEnd).main.assert_unordered_eq((0..10).map(|second| second * (second + 1) / 2));
     Ok(())
 }
 
