@@ -4,8 +4,15 @@ import re
 import signal
 import subprocess
 
+import grpc
 import pytest
-from apache_beam.portability.api import beam_job_api_pb2
+from apache_beam.portability.api import (
+    beam_fn_api_pb2,
+    beam_fn_api_pb2_grpc,
+    beam_job_api_pb2,
+    beam_runner_api_pb2,
+)
+from sdks.services import running
 
 from harness import programs
 from support.server import wait_for
@@ -78,6 +85,21 @@ def test_draining_ends_a_source_and_loses_nothing(server, endless):
     assert process.returncode == 0, errors
     summed, read = re.match(r"(\d+) Some\(Summary \{ count: (\d+)", output).groups()
     assert summed == read
+
+
+def test_a_loopback_pool_starts_no_worker_without_its_token(server):
+    flags = ["streams::endless", "--job_name=pool", f"--job_endpoint={server.endpoint}"]
+    with running([programs.CASES, *flags]):
+        (job,) = wait_for(lambda: jobs_named(server, "pool"))
+        reply = server.jobs.GetPipeline(beam_job_api_pb2.GetJobPipelineRequest(job_id=job))
+        (environment,) = reply.pipeline.components.environments.values()
+        address = beam_runner_api_pb2.ExternalPayload.FromString(environment.payload).endpoint.url
+        assert address.startswith("127.0.0.1:")
+        with grpc.insecure_channel(address) as channel:
+            pool = beam_fn_api_pb2_grpc.BeamFnExternalWorkerPoolStub(channel)
+            with pytest.raises(grpc.RpcError, match="PERMISSION_DENIED"):
+                pool.StartWorker(beam_fn_api_pb2.StartWorkerRequest(worker_id="stranger"))
+        server.jobs.Cancel(beam_job_api_pb2.CancelJobRequest(job_id=job))
 
 
 def test_ctrl_c_cancels_the_job(server, endless):

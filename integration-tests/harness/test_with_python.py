@@ -18,8 +18,8 @@ from apache_beam.portability.api import (
     beam_runner_api_pb2,
 )
 from apache_beam.testing.util import assert_that, equal_to
+from apache_beam.transforms import window
 from apache_beam.transforms.external import SchemaAwareExternalTransform as Rust
-from apache_beam.transforms.window import FixedWindows
 
 from harness import programs
 from support.pipelines import at, collect, pipeline
@@ -132,14 +132,43 @@ def orders(p, *timed):
     )
 
 
-def test_windows_from_python_hold_in_rust(p, service):
+class Decade(window.BoundedWindow):
+    def __init__(self, start):
+        super().__init__(start + 10)
+        self.first = start
+
+    def __eq__(self, other):
+        return self.first == other.first
+
+    def __hash__(self):
+        return self.first
+
+
+class DecadeCoder(beam.coders.PickleCoder):
+    def is_deterministic(self):
+        return True
+
+
+class Decades(window.NonMergingWindowFn):
+    """Its windows are pickled, so Rust can only pass them on."""
+
+    def assign(self, context):
+        return [Decade(int(context.timestamp) // 10 * 10)]
+
+    def get_window_coder(self):
+        return DecadeCoder()
+
+
+@pytest.mark.parametrize(
+    "windows, ends",
+    [(window.FixedWindows(10), (10, 20)), (window.Sessions(5), (7, 16)), (Decades(), (10, 20))],
+)
+def test_windows_from_python_hold_in_rust(p, service, windows, ends):
     with p:
-        windowed = orders(p, (1, "tea", 1), (2, "tea", 2), (11, "tea", 4)) | beam.WindowInto(
-            FixedWindows(10)
-        )
-        totals = windowed | Rust("cases:total:v1", service, factor=10)
-        described = totals | beam.Map(lambda row, w=beam.DoFn.WindowParam: (int(w.start), *row))
-        assert_that(described, equal_to([(0, "tea", 30), (10, "tea", 40)]))
+        timed = orders(p, (1, "tea", 1), (2, "tea", 2), (11, "tea", 4))
+        totals = timed | beam.WindowInto(windows) | Rust("cases:total:v1", service, factor=10)
+        described = totals | beam.Map(lambda row, w=beam.DoFn.WindowParam: (int(w.end), *row))
+        assert_that(described, equal_to([(ends[0], "tea", 30), (ends[1], "tea", 40)]))
 
 
 def test_two_inputs_and_values_that_are_not_rows(p, service):

@@ -11,12 +11,15 @@ use tonic::transport::{Channel, Endpoint};
 
 pub const LARGEST_MESSAGE: usize = i32::MAX as usize;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
+/// Each fused transform calls the next, and so adds to the stack.
+const STACK_BYTES: usize = 16 << 20;
 const WINDOW_BYTES: u32 = 8 << 20;
 
 /// Runs a future to its end. A bundle that is stuck in user code does not delay the return.
 pub fn block_on<T>(future: impl Future<Output = Result<T>>) -> Result<T> {
     // Bundles have threads of their own, so this one only moves bytes.
-    let runtime: Runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+    let runtime: Runtime =
+        Builder::new_multi_thread().worker_threads(1).thread_stack_size(STACK_BYTES).enable_all().build()?;
     let outcome = runtime.block_on(future);
     runtime.shutdown_background();
     outcome

@@ -48,7 +48,8 @@ impl Serialize for Unwritable {
 pub fn fusion(pipeline: &Pipeline, _: &[String]) -> Result<()> {
     let values = pipeline.create([1, 2]).map(Unwritable).filter(|_| true);
     values.map(|value| value.0).assert_unordered_eq([1, 2]);
-    values.map(|value| -value.0).assert_unordered_eq([-1, -2]);
+    let long_chain = (0..500).fold(values, |values, _| values.map(|value| Unwritable(value.0 + 1)));
+    long_chain.map(|value| value.0).assert_unordered_eq([501, 502]);
     Ok(())
 }
 

@@ -102,17 +102,23 @@ impl SchemaTransform for Invoice {
     }
 }
 
-/// Takes the address of a service, and the identifier of a transform there that does what [`Total`] does.
+#[derive(Clone, Serialize, Deserialize)]
+struct Sql {
+    query: String,
+}
+
+/// Takes the address of a service, and the name of a transform there that can do what [`Total`] does.
 pub fn calls_external(pipeline: &Pipeline, values: &[String]) -> Result<()> {
     let order = |(item, quantity): (&str, i64)| Order { item: item.into(), quantity };
     let orders = pipeline.create([("tea", 1), ("tea", 2), ("jam", 4)].map(order));
-    let settings = Total { factor: 10 };
-    let external = if values[1] == Total::IDENTIFIER {
-        External::schema_transform(&values[1], &settings)?
-    } else {
-        External::new(&values[1], &settings)?
+    let query = "SELECT SUM(quantity) * 10 AS quantity, item FROM PCOLLECTION GROUP BY item".into();
+    let external = match values[1].as_str() {
+        name @ Total::IDENTIFIER => External::schema_transform(name, &Total { factor: 10 })?,
+        name @ "beam:external:java:sql:v1" => External::new(name, &Sql { query })?,
+        name => External::new(name, &Total { factor: 10 })?,
     };
-    let totals = external.input("input", &orders).expand(pipeline, &values[0])?.only_output::<Order>()?;
+    let totals =
+        external.input("PCOLLECTION", &orders).expand(pipeline, &values[0])?.only_output::<Order>()?;
     totals.assert_unordered_eq([("tea", 30), ("jam", 40)].map(order));
     Ok(())
 }
