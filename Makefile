@@ -10,7 +10,7 @@ UPSTREAM := $(PYTEST) -c pyproject.toml -p upstream.on_gantry -rs -W ignore
 VALIDATES_RUNNER = $(shell cd "$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')" && \
 	grep -rl --include='*_test.py' it_validatesrunner apache_beam | sed 's/\.py$$//; s,/,.,g')
 
-.PHONY: cluster demo test test-docker test-rust test-python test-upstream test-install bench lint
+.PHONY: cluster demo test test-docker test-harness test-sdks test-tft test-rust test-python test-upstream test-install bench lint
 
 demo: .venv/installed
 	rm -rf target/demo
@@ -35,6 +35,20 @@ test-upstream: .venv/installed
 
 test-docker: .venv/installed
 	$(BIN)/python -m containers.engine $(BIN)/pytest -q integration-tests/containers
+
+test-sdks: .venv/installed
+	$(BIN)/pytest -q integration-tests/sdks
+
+test-tft: .venv/tools
+	$(PYTHON) -m venv target/tft
+	target/tft/bin/pip install --quiet . apache-beam==2.77.0 tensorflow-transform pytest pytest-timeout
+	target/tft/bin/pytest -q integration-tests/sdks/tensorflow_transform_check.py
+
+test-harness: .venv/installed
+	cargo build --locked --package gantry-sdk --package gantry-sdk-cases --bins --examples
+	GANTRY_BINARY=$(BIN)/gantry cargo test --locked --package gantry-sdk --doc
+	$(PYTEST) integration-tests/harness
+	$(BIN)/python -m containers.engine $(BIN)/pytest -q integration-tests/harness/in_docker.py
 
 test-install: .venv/tools
 	$(BIN)/pytest -q --timeout=1200 integration-tests/install
@@ -61,6 +75,9 @@ lint: .venv/tools
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
+	cd examples/go && test -z "$$(gofmt -l .)" && CGO_ENABLED=0 go vet ./...
+	cd integration-tests/sdks/go && test -z "$$(gofmt -l .)" && CGO_ENABLED=0 go vet ./...
+	cd examples/typescript && npm ci --silent --ignore-scripts && npx tsc --noEmit
 
 .venv/tools: integration-tests/requirements.txt
 	$(PYTHON) -m venv .venv

@@ -1,9 +1,13 @@
-# Targets: `server` and `python-worker`. Build from the root of the repository.
+# Targets: `server`, `python-worker`, `java-worker` and `expansion-service`. Build from the root of the repository.
 ARG BEAM_IMAGE=apache/beam_python3.11_sdk:2.77.0
 ARG SERVER_BASE=debian:bookworm-slim
 # An image with the binary and the Python package in /dist. By default they are built here.
 ARG DIST=dist
 ARG RUST_IMAGE=rust:1-bookworm
+ARG JAVA_IMAGE=apache/beam_java21_sdk:2.77.0
+# An image with the expansion service's jars in /jars. By default they are fetched here.
+ARG JARS=jars
+ARG MAVEN_IMAGE=maven:3
 
 FROM ${RUST_IMAGE} AS dist
 COPY . /source
@@ -33,3 +37,27 @@ USER 10001:10001
 ENV GANTRY_IMAGE=${BEAM_IMAGE} GANTRY_JOINED_FILE=/dev/shm/joined HOME=/tmp PYTHONPATH=/opt/gantry
 HEALTHCHECK --interval=5s --start-period=5s CMD ["gantry", "health"]
 ENTRYPOINT ["gantry", "pool", "--", "python", "-m", "gantry_beam.worker"]
+
+# One JVM for each job, from the jars that the job stages. It runs Go's static binaries too.
+FROM ${JAVA_IMAGE} AS java-worker
+COPY --from=built /dist/gantry /usr/local/bin/
+USER 10001:10001
+ENV GANTRY_IMAGE=apache/beam_java*,apache/beam_go_sdk:* GANTRY_JOINED_FILE=/dev/shm/joined
+ENV CLASSPATH=/opt/apache/beam/jars/beam-sdks-java-harness.jar:/opt/apache/beam/jars/jamm.jar:/opt/apache/beam/jars/slf4j-jdk14.jar
+HEALTHCHECK --interval=5s --start-period=5s CMD ["gantry", "health"]
+ENTRYPOINT ["gantry", "pool", "--", "gantry", "boot"]
+
+FROM ${MAVEN_IMAGE} AS jars
+ARG EXPANSION_JARS
+RUN for jar in ${EXPANSION_JARS}; do \
+        mvn --batch-mode --quiet dependency:copy -Dartifact="$jar" -DoutputDirectory=/jars || exit 1; \
+    done
+
+FROM ${JARS} AS fetched
+
+FROM ${JAVA_IMAGE} AS expansion-service
+COPY --from=fetched /jars /jars
+USER 10001:10001
+EXPOSE 8097
+HEALTHCHECK --interval=5s --start-period=60s CMD ["bash", "-c", ": </dev/tcp/127.0.0.1/8097"]
+ENTRYPOINT ["java", "-cp", "/jars/*", "org.apache.beam.sdk.expansion.service.ExpansionService", "8097"]

@@ -18,7 +18,7 @@ services:
     ports: ["127.0.0.1:${GANTRY_JOB_PORT:-8099}:8099"]
     volumes: ["data:/data"]
 
-  worker:
+  worker: &worker
     image: gantry-python-worker
     build:
       context: ..
@@ -43,8 +43,34 @@ services:
       # At the same path, so that one file name serves the submitter and the workers.
       - { type: bind, source: "${GANTRY_FILES:?run `make cluster` first}", target: "${GANTRY_FILES}" }
 
+  java-worker:
+    <<: *worker
+    image: gantry-java-worker
+    build: { context: .., dockerfile: docker/Dockerfile, target: java-worker }
+
+  expansion-service:
+    image: gantry-expansion-service
+    build:
+      context: ..
+      dockerfile: docker/Dockerfile
+      target: expansion-service
+      args:
+        EXPANSION_JARS: ${EXPANSION_JARS:-org.apache.beam:beam-sdks-java-extensions-schemaio-expansion-service:2.77.0 org.postgresql:postgresql:42.7.4}
+    restart: unless-stopped
+    init: true
+    cap_drop: [ALL]
+    networks: [expansion]
+    ports: ["127.0.0.1:${GANTRY_EXPANSION_PORT:-8097}:8097"]
+
+  rust-worker:
+    <<: *worker
+    profiles: [rust]
+    image: gantry-rust-worker
+    build: { context: .., dockerfile: sdk-harness/Dockerfile, target: worker }
+
 networks:
   clients: {}
+  expansion: {}
   pools: { internal: true }
   outside: {}
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import apache_beam as beam
 from apache_beam.metrics import Metrics
-from containers.engine import BOOT
+from containers.engine import boot_program
 
 from support.jobs import docker_flags
 from support.pipelines import metric, pipeline
@@ -66,7 +66,8 @@ def compare(rounds):
             "RUN_PYTHON_SDK_IN_DEFAULT_ENVIRONMENT": "1",
         }
         boot = Path(folder, "boot")
-        boot.write_text(f'#!/bin/sh\ncd "$(mktemp -d -p {folder})" && exec {BOOT} "$@"\n')
+        program = boot_program("python")
+        boot.write_text(f'#!/bin/sh\ncd "$(mktemp -d -p {folder})" && exec {program} "$@"\n')
         boot.chmod(0o755)
         process = [
             "--environment_type=PROCESS",

@@ -7,12 +7,15 @@ running interpreter's packages, and Beam's boot program built from its Go module
 
 import importlib.metadata
 import os
+import re
 import shutil
 import subprocess
 import sys
 import sysconfig
 import tempfile
 from pathlib import Path
+
+from sdks.toolchains import BEAM_GO, EXAMPLES, go_program, maven_jars, output_of
 
 from support.server import BINARY, wait_for
 
@@ -22,7 +25,9 @@ BEAM_VERSION = importlib.metadata.version("apache-beam")
 PYTHON = f"python{sys.version_info.major}.{sys.version_info.minor}"
 # The name that Python's SDK asks for by default.
 BEAM_IMAGE = f"apache/beam_{PYTHON}_sdk:{BEAM_VERSION}"
-BOOT = CACHE / f"boot-{BEAM_VERSION}" / "container"
+JAVA_VERSION = re.search(r"\d+", output_of("java", "--version"))[0]
+JAVA_IMAGE = f"apache/beam_java{JAVA_VERSION}_sdk:{BEAM_VERSION}"
+GO_IMAGE = f"apache/beam_go_sdk:{BEAM_VERSION}"
 TOOLS = [
     "docker",
     "docker-compose",
@@ -32,6 +37,8 @@ TOOLS = [
     "htpasswd",
     "ip",
     "mmdebstrap",
+    "jlink",
+    "mvn",
 ]
 
 
@@ -45,16 +52,30 @@ def docker(*arguments, **keywords):
     return run("docker", *arguments, **keywords)
 
 
+def boot_program(sdk):
+    return go_program(f"{BEAM_GO}/{sdk}/container")
+
+
 def download_parts():
     """The namespace reaches no package registry, so this comes first."""
     CACHE.mkdir(parents=True, exist_ok=True)
-    if not BOOT.exists():
-        module = f"github.com/apache/beam/sdks/v2/python/container@v{BEAM_VERSION}"
+    for sdk in ("python", "java", "go"):
+        boot_program(sdk)
+    go_program(".", module=EXAMPLES / "go")
+    maven_jars(EXAMPLES / "java")
+    for jar in re.search(r"EXPANSION_JARS:-(.*)}", (ROOT / "docker" / "compose.yaml").read_text())[
+        1
+    ].split():
+        output_of(
+            "mvn",
+            "dependency:copy",
+            f"-Dartifact={jar}",
+            f"-DoutputDirectory={CACHE}/jars",
+            cwd=CACHE,
+        )
+    if not (CACHE / "jvm").exists():
         run(
-            "go",
-            "install",
-            module,
-            env={**os.environ, "GOBIN": str(BOOT.parent), "CGO_ENABLED": "0"},
+            "jlink", "--add-modules=java.se,jdk.management,jdk.unsupported", f"--output={CACHE}/jvm"
         )
     if not (CACHE / "base.tar").exists():
         packages = f"--include={PYTHON},python-is-python3,python3-pip,python3-venv,libstdc++6"
@@ -80,6 +101,25 @@ def build(tag, context, *flags):
     )
 
 
+def build_java_image(folder):
+    shutil.copytree(CACHE / "jvm", folder / "jvm")
+    (folder / "beam" / "jars").mkdir(parents=True)
+    (folder / "beam" / "options").mkdir()
+    shutil.copy(boot_program("java"), folder / "beam" / "boot")
+    for jar in map(Path, maven_jars(EXAMPLES / "java")):
+        name = jar.name.rpartition("-")[0]
+        if name in ("beam-sdks-java-harness", "jamm", "slf4j-api", "slf4j-jdk14"):
+            shutil.copy(jar, folder / "beam" / "jars" / f"{name}.jar")
+    (folder / "Dockerfile").write_text(
+        "FROM test-base\n"
+        "COPY jvm /opt/jvm\n"
+        "COPY beam /opt/apache/beam\n"
+        "ENV PATH=/opt/jvm/bin:$PATH\n"
+        'ENTRYPOINT ["/opt/apache/beam/boot"]\n'
+    )
+    build(JAVA_IMAGE, folder)
+
+
 def build_images(folder):
     docker(
         "import",
@@ -98,14 +138,17 @@ def build_images(folder):
         "pyarrow",
         "pyarrow-*",
         "ruff*",
+        "scikit*",
+        "scipy*",
         "setuptools*",
+        "sklearn",
     )
     shutil.copytree(
         sysconfig.get_path("purelib"),
         beam / "packages",
         ignore=lambda at, names: unwanted(at, names) if at.endswith("-packages") else [],
     )
-    shutil.copy(BOOT, beam / "boot")
+    shutil.copy(boot_program("python"), beam / "boot")
     (beam / "Dockerfile").write_text(
         "FROM test-base\n"
         f"COPY packages /usr/local/lib/{PYTHON}/dist-packages\n"
@@ -115,18 +158,22 @@ def build_images(folder):
     )
     build(BEAM_IMAGE, beam)
 
-    # The project's Dockerfile, less the stage that compiles Gantry in a public Rust image.
+    build_java_image(folder / "java")
+
+    # The project's Dockerfile, less the stages that compile and download in public images.
     dist = folder / "dist"
     shutil.copytree(ROOT / "job-server" / "python" / "gantry_beam", dist / "dist" / "gantry_beam")
     shutil.copy(BINARY, dist / "dist" / "gantry")
-    (dist / "Dockerfile").write_text("FROM scratch\nCOPY dist /dist\n")
+    shutil.copytree(CACHE / "jars", dist / "jars")
+    (dist / "Dockerfile").write_text("FROM scratch\nCOPY dist /dist\nCOPY jars /jars\n")
     build("test-dist", dist)
     stages = (ROOT / "docker" / "Dockerfile").read_text().split("\n\n")
     (dist / "Dockerfile").write_text(
-        "\n\n".join(stage for stage in stages if " AS dist\n" not in stage)
+        "\n\n".join(stage for stage in stages if not re.search(" AS (dist|jars)\n", stage))
     )
     bases = ["DIST=test-dist", "SERVER_BASE=test-base", f"BEAM_IMAGE={BEAM_IMAGE}"]
-    for target in ("server", "python-worker"):
+    bases += ["JARS=test-dist", f"JAVA_IMAGE={JAVA_IMAGE}"]
+    for target in ("server", "python-worker", "java-worker", "expansion-service"):
         build(
             f"gantry-{target}",
             dist,

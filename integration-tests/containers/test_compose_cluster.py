@@ -6,7 +6,9 @@ from pathlib import Path
 
 import apache_beam as beam
 import pytest
+from apache_beam.io.external.generate_sequence import GenerateSequence
 from apache_beam.testing.util import assert_that, equal_to
+from sdks import examples
 
 from containers.engine import ROOT, docker, run
 from support import jobs
@@ -61,6 +63,18 @@ def cluster():
 def test_a_word_count_of_a_host_file_is_written_back_to_the_host(cluster):
     jobs.check_wordcount(cluster.files, "--runner=PortableRunner", f"--job_endpoint={ENDPOINT}")
     assert {shard.stat().st_uid for shard in cluster.files.glob("counts-*")} == {USER}
+
+
+def test_java_and_go_jobs_run_on_the_java_worker(cluster):
+    examples.check_java(ENDPOINT, cluster.files)
+    examples.check_go(ENDPOINT, cluster.files)
+
+
+def test_python_calls_a_transform_of_the_expansion_service(cluster):
+    with pipeline(*jobs.docker_flags(ENDPOINT)) as p:
+        numbers = p | GenerateSequence(1, 101, expansion_service="127.0.0.1:8097")
+        sums = numbers | beam.WithKeys(lambda number: number % 2) | beam.CombinePerKey(sum)
+        assert_that(sums, equal_to([(0, 2550), (1, 2500)]))
 
 
 def test_scaling_up_puts_all_workers_to_work_and_scaling_back_loses_nothing(cluster):

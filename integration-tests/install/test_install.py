@@ -1,14 +1,14 @@
 """Installs the package as users do, away from the checkout, and runs Beam's word count with it."""
 
 import os
-import re
 import shutil
 import subprocess
 import sys
-from collections import Counter
 from pathlib import Path
 
 import pytest
+
+from support.jobs import license_counts, written_counts
 
 ROOT = Path(__file__).parents[2]
 
@@ -39,9 +39,7 @@ def test_an_installed_package_counts_words(tmp_path, source):
     run("env/bin/pip", "install", "--quiet", source(tmp_path), "apache-beam==2.77.0", cwd=tmp_path)
     assert run("env/bin/gantry", "--version", cwd=tmp_path).startswith("gantry ")
 
-    text = Path(shutil.copy(ROOT / "LICENSE", tmp_path)).read_text()
+    shutil.copy(ROOT / "LICENSE", tmp_path)
     flags = ["--runner=gantry_beam.GantryRunner", "--input=LICENSE", "--output=counts"]
     run("env/bin/python", "-m", "apache_beam.examples.wordcount", *flags, cwd=tmp_path)
-    lines = [line for shard in tmp_path.glob("counts-*") for line in shard.read_text().splitlines()]
-    expected = Counter(re.findall(r"[\w']+", text))
-    assert sorted(lines) == sorted(f"{word}: {count}" for word, count in expected.items())
+    assert written_counts(tmp_path) == license_counts()

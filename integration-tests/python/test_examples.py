@@ -1,15 +1,14 @@
 """Beam's examples, run as a user runs them, against Python's own runner."""
 
 import ast
-import re
 import subprocess
 import sys
-from collections import Counter
 from pathlib import Path
 
 import apache_beam as beam
 import pytest
 
+from support.jobs import license_counts
 from support.pipelines import pipeline
 
 ROOT = Path(__file__).parents[2]
@@ -32,8 +31,7 @@ def example(module, output, *flags):
 
 def test_wordcount_both_ways(server, tmp_path):
     text = ROOT / "LICENSE"
-    counts = Counter(re.findall(r"[\w']+", text.read_text()))
-    expected = sorted(f"{word}: {count}" for word, count in counts.items())
+    expected = license_counts()
     for name, flags in [
         ("gantry", GANTRY),
         ("loopback", server.loopback_flags()),

@@ -1,12 +1,8 @@
 """Autoscaling, fair shares, and pools that come and go. The pools here are local processes."""
 
-import contextlib
-import os
 import re
 import socket
 import ssl
-import subprocess
-import sys
 import time
 
 import apache_beam as beam
@@ -14,40 +10,9 @@ import pytest
 from apache_beam.transforms.periodicsequence import PeriodicImpulse
 
 from support import jobs
+from support.agents import SECRET, pool, server_with_pools
 from support.pipelines import pipeline
-from support.server import BINARY, running_server, wait_for
-
-SECRET = "0123456789abcdef0123456789abcdef"
-WORKER = [sys.executable, "-m", "gantry_beam.worker"]
-
-
-@contextlib.contextmanager
-def server_with_pools(*flags):
-    # Off loopback and with no image allowed, only pools can run a container's jobs.
-    pools = [
-        "--job-host=0.0.0.0",
-        f"--pool-secret={SECRET}",
-        "--pool-host=127.0.0.1",
-        "--pool-port=0",
-    ]
-    with running_server(*pools, *flags) as server:
-        server.pool_address = re.search(r"Pools can join at (\S+)\.", server.log.read_text())[1]
-        yield server
-
-
-@contextlib.contextmanager
-def pool(server, secret=SECRET, command=WORKER):
-    flags = [f"--server={server.pool_address}", "--image=team/*", "--slots=1", "--", *command]
-    with subprocess.Popen(
-        [BINARY, "pool", *flags],
-        env={**os.environ, "GANTRY_POOL_SECRET": secret},
-        stderr=subprocess.PIPE,
-        text=True,
-    ) as agent:
-        try:
-            yield agent
-        finally:
-            agent.kill()
+from support.server import running_server, wait_for
 
 
 def failure(server, image):

@@ -38,15 +38,22 @@ def docker_flags(endpoint, image=None):
 
 def check_wordcount(folder, *flags):
     """Runs Beam's example on a file in ``folder``, which the workers must be able to reach."""
-    text = LICENSE.read_text()
-    (folder / "input.txt").write_text(text)
+    (folder / "input.txt").write_text(LICENSE.read_text())
     files = [f"--input={folder}/input.txt", f"--output={folder}/counts"]
     subprocess.run(
         [sys.executable, "-m", "apache_beam.examples.wordcount", *files, *flags], check=True
     )
-    lines = [line for shard in folder.glob("counts-*") for line in shard.read_text().splitlines()]
-    expected = Counter(re.findall(r"[\w']+", text))
-    assert sorted(lines) == sorted(f"{word}: {count}" for word, count in expected.items())
+    assert written_counts(folder) == license_counts()
+
+
+def license_counts():
+    counts = Counter(re.findall(r"[\w']+", LICENSE.read_text()))
+    return sorted(f"{word}: {count}" for word, count in counts.items())
+
+
+def written_counts(folder):
+    shards = folder.glob("counts*")
+    return sorted(line for shard in shards for line in shard.read_text().splitlines())
 
 
 def check_packages(edition, *flags):

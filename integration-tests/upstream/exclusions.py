@@ -2,6 +2,7 @@
 
 _UNSERIALIZABLE = "the SDK cannot put its OUTPUT_AT_EARLIEST_TRANSFORMED combiner in a pipeline"
 
+# Python.
 EXCLUDED = {
     "RunInferenceBaseTest::test_run_inference_with_side_inputin_streaming": (
         "its source runs for 20 minutes of real time"
@@ -16,4 +17,37 @@ EXCLUDED = {
         "it expects a window whose count trigger never fires to lose its elements; "
         "the model emits them when the window expires"
     ),
+}
+
+_IMAGE = "it checks how Beam's image sets up the JVM, and the suite runs in LOOPBACK"
+_WRONG_CODER = (
+    "Create.windowedValues gives a collection of windowed values the coder of their contents, and "
+    "the harness fails with a ClassCastException when it samples their size, before any reshuffle"
+)
+_SECRET_MANAGER = "its set-up needs Google Cloud Secret Manager"
+
+JAVA_EXCLUDED = {
+    "ParDoTest$TimestampTests.testProcessElementSkew": (
+        "it expects outputWithTimestamp to throw, but the harness's window-observing context "
+        "checks no timestamp"
+    ),
+    "RedistributeTest.testRedistributePreservesMetadata": _WRONG_CODER,
+    "ReshuffleTest.testReshufflePreservesMetadata": _WRONG_CODER,
+    "SdkHarnessEnvironmentTest.testJammAgentAvailable": _IMAGE,
+    "SdkHarnessEnvironmentTest.testLogging": _IMAGE,
+    "SdkHarnessEnvironmentTest.testTlsAvailable": _IMAGE,
+    "ValidateRunnerXlangTest$GroupByKeyWithGbekTest.test": _SECRET_MANAGER,
+    "ValidateRunnerXlangTest$GroupByKeyWithGbekTest.testFailure": _SECRET_MANAGER,
+}
+
+# Not left out, but run apart: with --streaming, on a server with 100 workers' slots.
+JAVA_RUN_APART = {
+    "GroupByKeyTest$BasicTests.testAfterProcessingTimeContinuationTriggerUsingState": (
+        "its input is bounded, yet it expects an early pane, which a batch job never emits"
+    ),
+    "ViewTest.testTriggeredLatestSingleton": "it reads 100 sources that each wait for 10 seconds",
+}
+
+GO_EXCLUDED = {
+    "TestOomParDo": "it uses up the machine's memory, to see Beam's boot program upload a heap dump"
 }

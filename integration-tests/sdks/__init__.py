@@ -1,0 +1,1 @@
+"""The Java, Go and TypeScript SDKs, and pipelines that mix languages."""

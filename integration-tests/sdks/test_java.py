@@ -1,0 +1,78 @@
+import json
+import subprocess
+
+import pytest
+from upstream.exclusions import JAVA_EXCLUDED, JAVA_RUN_APART
+
+from sdks import examples, java_suite, services
+from sdks.java_suite import CROSS_LANGUAGE, all_but, only
+from sdks.toolchains import EXAMPLES, java, output_of
+from support import agents
+from support.jobs import LICENSE, license_counts, written_counts
+from support.server import BINARY, running_server
+
+LOOPBACK = ["--defaultEnvironmentType=LOOPBACK"]
+PROCESS = [
+    "--defaultEnvironmentType=PROCESS",
+    f"--defaultEnvironmentConfig={json.dumps({'command': BINARY}, separators=(',', ':'))}",
+]
+
+
+def portable(server):
+    return ["--runner=PortableRunner", f"--jobEndpoint={server.endpoint}"]
+
+
+def check(outcomes, **expected):
+    failures = [f"{name}: {why[:1500]}" for name, (_, why) in outcomes.items() if why]
+    assert not failures, "\n\n".join(failures)
+    assert java_suite.tally(outcomes) == expected
+
+
+@pytest.mark.timeout(900)
+def test_validates_runner(server):
+    wanted = all_but([*JAVA_EXCLUDED, *JAVA_RUN_APART], within=f"(?!{CROSS_LANGUAGE})")
+    # Beam itself ignores two.
+    check(java_suite.run(server.endpoint, wanted), passed=390, ignored=2)
+
+
+def test_validates_runner_tests_that_need_streaming_or_many_slots():
+    with running_server("--workers=100") as server:
+        check(java_suite.run(server.endpoint, only(JAVA_RUN_APART), "--streaming"), passed=2)
+
+
+@pytest.mark.timeout(600)
+def test_validates_runner_tests_that_call_python():
+    with (
+        services.python_expansion_service() as expansion,
+        agents.server_with_pools("--allow-pools=localhost:*") as server,
+        agents.pool(server, image="apache/beam_python*"),
+    ):
+        port = [f"-DexpansionPort={expansion.rpartition(':')[2]}"]
+        wanted = all_but(JAVA_EXCLUDED, within=CROSS_LANGUAGE)
+        check(java_suite.run(server.endpoint, wanted, properties=port, at_once=1), passed=9)
+
+
+def test_the_example_in_a_process(server, tmp_path):
+    examples.check_java(server.endpoint, tmp_path, *PROCESS)
+
+
+def test_the_example_under_maven_in_loopback(server, tmp_path):
+    flags = [*portable(server), *LOOPBACK, f"--input={LICENSE}", f"--output={tmp_path}/counts"]
+    quoted = " ".join(f"'{flag}'" for flag in flags)
+    output_of("mvn", "-q", "compile", "exec:java", f"-Dexec.args={quoted}", cwd=EXAMPLES / "java")
+    assert written_counts(tmp_path) == license_counts()
+
+
+def test_sql_with_a_scalar_and_an_aggregate_function(server):
+    output_of(*java("gantry.Pipelines", "sqlFunctions", *portable(server), *LOOPBACK))
+
+
+def test_entries_of_a_multimap_with_an_opaque_coder_and_metrics_under_short_ids(server):
+    printed = output_of(*java("gantry.Pipelines", "multimapEntries", *portable(server), *PROCESS))
+    assert "added=3" in printed.splitlines()
+
+
+def test_a_worker_whose_jars_lack_the_harness_says_so(server):
+    flags = [*portable(server), *PROCESS, f"--filesToStage={java()[2].split(':')[0]}"]
+    done = subprocess.run(java("gantry.Pipelines", "multimapEntries", *flags), capture_output=True)
+    assert b"Could not find or load main class org.apache.beam.fn.harness.FnHarness" in done.stderr
