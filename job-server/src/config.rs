@@ -79,6 +79,10 @@ pub struct Pool {
     #[arg(long, env = "GANTRY_SLOTS")]
     pub slots: Option<NonZeroUsize>,
 
+    /// This host may be taken away at any moment, so losing its workers costs no bundle an attempt.
+    #[arg(long, env = "GANTRY_PREEMPTIBLE")]
+    pub preemptible: bool,
+
     /// A file that exists while the pool is joined, for `gantry health`.
     #[arg(long, env = "GANTRY_JOINED_FILE")]
     pub joined_file: Option<PathBuf>,
@@ -122,11 +126,11 @@ pub struct Containers {
 
 #[derive(Args)]
 pub struct Resources {
-    /// Folder for artifacts and spilled data [default: 'gantry' in the user's data folder].
+    /// Folder for jobs, their checkpoints and their history [default: 'gantry' in the user's data folder].
     #[arg(long, env = "GANTRY_DATA_DIR")]
     pub data_dir: Option<PathBuf>,
 
-    /// Memory for data between stages. What does not fit goes to disk.
+    /// Memory for data between stages, state and timers. What does not fit goes to disk.
     #[arg(long, env = "GANTRY_MEMORY", default_value = "2GiB", value_parser = memory)]
     pub memory: usize,
 
@@ -141,6 +145,22 @@ pub struct Resources {
     /// Seconds after which a worker that is not needed is stopped.
     #[arg(long, env = "GANTRY_WORKER_IDLE_TIMEOUT", default_value_t = 60, value_name = "SECONDS")]
     pub worker_idle_timeout: u64,
+
+    /// Seconds after which a worker that does not answer is replaced.
+    #[arg(long, env = "GANTRY_WORKER_HANG_TIMEOUT", default_value_t = 300, value_name = "SECONDS")]
+    pub worker_hang_timeout: u64,
+
+    /// How many ended jobs to remember.
+    #[arg(long, env = "GANTRY_HISTORY", default_value_t = 1000, value_name = "JOBS")]
+    pub history: usize,
+
+    /// The most jobs that may run at once, and the most that may be prepared but not yet run.
+    #[arg(long, env = "GANTRY_MOST_JOBS", default_value_t = 1000, value_name = "JOBS")]
+    pub most_jobs: usize,
+
+    /// The largest file that a job may stage.
+    #[arg(long, env = "GANTRY_LARGEST_ARTIFACT", default_value = "16GiB")]
+    pub largest_artifact: ByteSize,
 
     #[command(flatten)]
     pub containers: Containers,

@@ -2,17 +2,18 @@
 
 mod artifacts;
 mod boot;
+mod client;
 mod config;
-mod data_folder;
 mod engine;
 mod environments;
 mod fn_api;
-mod health;
+
 mod jobs;
 mod listen;
 mod options;
 mod pools;
 mod serve;
+mod storage;
 
 use std::io::IsTerminal;
 use std::process::ExitCode;
@@ -37,7 +38,9 @@ enum Command {
     /// Be a Java or Go worker, as the command of a process environment or a pool.
     Boot(boot::Boot),
     /// Succeed if a server answers, or a pool is joined.
-    Health(health::Health),
+    Health(client::health::Health),
+    /// Save the state of a running job, or list or delete what was saved.
+    Snapshot(client::snapshot::Flags),
     /// Serve the process at the other end of standard input, which must be a socket, until it closes.
     #[command(hide = true)]
     ServePrivate(config::Resources),
@@ -66,7 +69,8 @@ fn main() -> ExitCode {
             Command::Serve(config) => runtime.block_on(serve::public(config)),
             Command::Pool(config) => runtime.block_on(pools::agent::run(config)),
             Command::Boot(flags) => runtime.block_on(boot::run(flags)),
-            Command::Health(target) => runtime.block_on(health::check(target)),
+            Command::Health(target) => runtime.block_on(client::health::check(target)),
+            Command::Snapshot(flags) => runtime.block_on(client::snapshot::run(flags)),
             Command::ServePrivate(resources) => runtime.block_on(serve::private(resources)),
         };
         runtime.shutdown_timeout(std::time::Duration::from_secs(1));

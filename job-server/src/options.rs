@@ -1,5 +1,7 @@
 //! A job's pipeline options.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result};
 use gantry_proto::job::{PipelineOptionDescriptor, pipeline_option_type};
 use prost_types::value::Kind;
@@ -70,6 +72,16 @@ impl Options {
         values.iter().filter_map(|value| {
             if let Some(Kind::StringValue(text)) = &value.kind { Some(text.as_str()) } else { None }
         })
+    }
+
+    /// Python sends an object, and other SDKs its JSON.
+    pub fn text_map(&self, name: &str) -> Result<BTreeMap<String, String>> {
+        let map = match self.get(name) {
+            Some(Kind::StringValue(text)) if !text.is_empty() => serde_json::from_str(text),
+            Some(object @ Kind::StructValue(_)) => serde_json::from_value(json(object)),
+            _ => Ok(BTreeMap::new()),
+        };
+        map.with_context(|| format!("option {name} is not a JSON object of strings"))
     }
 
     pub fn has_experiment(&self, name: &str) -> bool {

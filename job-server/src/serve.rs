@@ -20,12 +20,12 @@ use tonic::transport::server::Connected;
 
 use crate::artifacts::ArtifactStore;
 use crate::config::{Resources, Serve};
-use crate::data_folder::DataFolder;
 use crate::engine::{Engine, Fleet};
 use crate::environments::docker::{Docker, Owner};
 use crate::environments::{Policy, Selector};
 use crate::jobs::{self, Registry, StagingEndpoint};
 use crate::listen::{self, Strangers};
+use crate::storage::DataFolder;
 use crate::{fn_api, pools};
 
 pub async fn public(config: Serve) -> Result<()> {
@@ -36,7 +36,7 @@ pub async fn public(config: Serve) -> Result<()> {
         .clone()
         .or_else(default_folder)
         .context("there is no home folder; pass --data-dir")?;
-    let folder = DataFolder::claim(&data_dir)
+    let folder = DataFolder::claim(&data_dir, true, config.resources.history)
         .with_context(|| format!("cannot use the data folder {}", data_dir.display()))?;
 
     let job_listener = listen::bind(&config.job_host, config.job_port, "--job-port").await?;
@@ -60,13 +60,12 @@ pub async fn public(config: Serve) -> Result<()> {
         }
     };
     let owner = Owner::DataFolder(folder.id.clone());
-    let registry = registry(
-        &config.resources,
-        &folder.scratch,
-        worker_url,
-        (policy, config.pool_secret.is_some()),
-        owner,
-    );
+    let registry =
+        registry(&config.resources, folder, worker_url, (policy, config.pool_secret.is_some()), owner);
+    registry
+        .resume_all()
+        .await
+        .with_context(|| format!("cannot use the data folder {}", data_dir.display()))?;
 
     let clients =
         listen::connections(job_listener, is_local.then(|| registry.selector.docker.strangers.clone()));
@@ -83,7 +82,7 @@ pub async fn public(config: Serve) -> Result<()> {
         }
         println!("Gantry is listening. Submit with --job_endpoint={job_address}");
         let Some((listener, secret)) = pools else { return std::future::pending().await };
-        // In a task of its own, so that pools stay connected while jobs are cancelled at shutdown.
+        // In a task of its own, so that pools stay connected while jobs stop at shutdown.
         tokio::spawn(pools::serve(listener, secret, fleet, worker_address)).await?
     };
     run(registry, (clients, StagingEndpoint::AsDialled), worker_listener, announce).await
@@ -111,8 +110,8 @@ pub async fn private(resources: Resources) -> Result<()> {
 
     let worker_listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
     let worker_url = (worker_listener.local_addr()?.to_string(), false);
-    let registry =
-        registry(&resources, scratch.path(), worker_url, (Policy::Anything, false), Owner::PrivateServers);
+    let folder = DataFolder::claim(scratch.path(), false, resources.history)?;
+    let registry = registry(&resources, folder, worker_url, (Policy::Anything, false), Owner::PrivateServers);
     let owner_leaves = async {
         owner.write_all(format!("{endpoint}\n").as_bytes()).await?;
         // Whether it closed the socket or was killed makes no difference.
@@ -124,11 +123,12 @@ pub async fn private(resources: Resources) -> Result<()> {
 
 fn registry(
     resources: &Resources,
-    scratch: &Path,
+    folder: DataFolder,
     worker_url: (String, bool),
     (policy, takes_pools): (Policy, bool),
     owner: Owner,
 ) -> Arc<Registry> {
+    let scratch = folder.scratch.as_path();
     let cores = std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN);
     let engine = Engine {
         store: Store::new(resources.memory, scratch.into()),
@@ -139,6 +139,8 @@ fn registry(
         cores: cores.get(),
         worker_start_timeout: Duration::from_secs(resources.worker_start_timeout),
         worker_idle_timeout: Duration::from_secs(resources.worker_idle_timeout),
+        worker_hang_timeout: Duration::from_secs(resources.worker_hang_timeout),
+        stopping: Default::default(),
         shares_terminal: matches!(owner, Owner::PrivateServers),
     };
     let (config, workers) = (resources.containers.clone(), engine.workers.clone());
@@ -151,10 +153,13 @@ fn registry(
         state: Default::default(),
     });
     tokio::spawn(docker.clone().remove_leftovers());
+    let artifacts = ArtifactStore::new(scratch.into(), resources.largest_artifact);
     Arc::new(Registry::new(
         engine,
-        ArtifactStore::new(scratch.into()),
+        artifacts,
         Selector { policy, docker, takes_pools },
+        folder,
+        resources.most_jobs,
     ))
 }
 
@@ -196,7 +201,7 @@ async fn run<C: AsyncRead + AsyncWrite + Connected + Unpin + Send + 'static>(
             () = log_statuses => Ok(()),
         };
         // The services stay up meanwhile, so that clients hear how their jobs ended.
-        registry.cancel_all().await;
+        registry.stop_all().await;
         registry.selector.docker.finish_removals().await;
         outcome
     };

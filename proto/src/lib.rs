@@ -1,4 +1,4 @@
-//! Apache Beam's wire types, gRPC services and URNs.
+//! Apache Beam's wire types, gRPC services and URNs, and the few messages that are Gantry's own.
 
 pub mod urn;
 
@@ -7,6 +7,7 @@ mod generated {
     include!(concat!(env!("OUT_DIR"), "/beam.rs"));
 }
 
+pub use generated::gantry::{api, stored};
 pub use generated::org::apache::beam::model::{
     expansion::v1 as expansion, fn_execution::v1 as fn_api, job_management::v1 as job,
     pipeline::v1 as pipeline,

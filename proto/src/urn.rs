@@ -106,6 +106,7 @@ pub mod artifact_type {
 
 pub mod artifact_role {
     pub const GO_WORKER_BINARY: &str = "beam:artifact:role:go_worker_binary:v1";
+    pub const PIP_REQUIREMENTS_FILE: &str = "beam:artifact:role:pip_requirements_file:v1";
     pub const STAGING_TO: &str = "beam:artifact:role:staging_to:v1";
 }
 

@@ -13,8 +13,8 @@ pub enum Error {
     /// An SDK worker failed or broke the protocol. Another attempt may succeed.
     #[error("{0}")]
     Worker(String),
-    #[error("cannot use the spill folder: {0}")]
-    Spill(#[from] std::io::Error),
+    #[error("cannot use the data folder: {0}")]
+    Disk(#[from] std::io::Error),
 }
 
 impl From<gantry_coder::Error> for Error {

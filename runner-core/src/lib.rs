@@ -7,6 +7,7 @@
 pub mod agenda;
 pub mod bundle;
 pub mod coder;
+pub mod cold;
 mod error;
 pub mod metrics;
 pub mod plan;

@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 
 use crate::agenda::Wake;
 use crate::coder::{Pane, Window};
+use crate::cold::Rows;
 use crate::plan::NodeId;
 use crate::shuffle::GroupShard;
 use crate::state::{StateShard, ViewSnapshot};
@@ -90,6 +91,8 @@ pub struct Sorted {
 pub struct Clocks {
     /// The node's input watermark.
     pub watermark: Millis,
+    /// Where the watermark will be once the input that is waiting has been processed.
+    pub upstream: Millis,
     /// Processing time.
     pub now: Millis,
     /// Whether a test stream controls `now`.
@@ -104,11 +107,18 @@ pub struct Commit {
     pub residuals: Vec<Residual>,
     /// Time-sorted input whose turn has not come.
     pub deferred: Vec<(ShardId, Block)>,
-    /// What each of the task's shards now waits for.
-    pub wakes: Vec<(ShardId, Wake)>,
+    pub shards: Vec<ShardCommit>,
     /// Main windows and the side windows that they read.
     pub mapped_windows: Vec<(Window, Window)>,
     pub dropped_late: u64,
+}
+
+/// What a shard waits for after a task, and its state as a checkpoint will list it.
+#[derive(Debug)]
+pub struct ShardCommit {
+    pub id: ShardId,
+    pub wake: Wake,
+    pub rows: Rows,
 }
 
 #[derive(Clone, Debug)]

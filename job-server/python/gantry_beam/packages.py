@@ -13,6 +13,10 @@ import venv
 from pathlib import Path
 
 
+# What an expansion service requires has a role but no name, so it gets this one.
+TRANSFORM_REQUIREMENTS = "transform-requirements.txt"
+
+
 def install(key: str, staged: Path) -> Path:
     """Returns the folder to put first on the path. ``key`` names the staged packages' content."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "gantry", "packages")
@@ -54,8 +58,9 @@ def _pip_install_staged(python: Path, staged: Path) -> None:
         if subprocess.run([*command, "--find-links", staged, *arguments]).returncode:
             sys.exit("The job's packages cannot be installed.")
 
-    if (requirements := staged / "requirements.txt").exists():
-        pip_install("--requirement", requirements)
+    for requirements in (staged / "requirements.txt", staged / TRANSFORM_REQUIREMENTS):
+        if requirements.exists():
+            pip_install("--requirement", requirements)
     listed = staged / "extra_packages.txt"
     names = listed.read_text().splitlines() if listed.exists() else []
     for package in (staged / name for name in [*names, "workflow.tar.gz"]):

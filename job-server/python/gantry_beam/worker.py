@@ -70,10 +70,12 @@ def _provision(endpoint: str, folder: Path) -> str:
         info = provision.GetProvisionInfo(request, metadata=identity).info
         retrieval = beam_artifact_api_pb2_grpc.ArtifactRetrievalServiceStub(channel)
         for artifact in info.dependencies:
-            if artifact.role_urn == common_urns.artifact_roles.STAGING_TO.urn:
+            name = _staged_name(artifact)
+            # A worker that has started over has them already.
+            if name and not (path := folder / "staged" / name).exists():
                 wanted = beam_artifact_api_pb2.GetArtifactRequest(artifact=artifact)
                 chunks = retrieval.GetArtifact(wanted, metadata=identity)
-                _save(artifact, (chunk.data for chunk in chunks), folder / "staged")
+                _save(artifact, (chunk.data for chunk in chunks), path)
 
     options_file = folder / "options.json"
     options_file.write_text(json_format.MessageToJson(info.pipeline_options))
@@ -89,11 +91,18 @@ def _provision(endpoint: str, folder: Path) -> str:
     return str(info.metadata.get("gantry_packages_key", ""))
 
 
-def _save(
-    artifact: beam_runner_api_pb2.ArtifactInformation, chunks: Iterable[bytes], staged: Path
-) -> None:
+def _staged_name(artifact: beam_runner_api_pb2.ArtifactInformation) -> str:
+    if artifact.role_urn == common_urns.artifact_roles.PIP_REQUIREMENTS_FILE.urn:
+        return packages.TRANSFORM_REQUIREMENTS
+    if artifact.role_urn != common_urns.artifact_roles.STAGING_TO.urn:
+        return ""
     role = beam_runner_api_pb2.ArtifactStagingToRolePayload.FromString(artifact.role_payload)
-    path = staged / role.staged_name
+    return str(role.staged_name)
+
+
+def _save(
+    artifact: beam_runner_api_pb2.ArtifactInformation, chunks: Iterable[bytes], path: Path
+) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     digest = hashlib.sha256()
     with path.open("wb") as file:
@@ -102,7 +111,7 @@ def _save(
             file.write(chunk)
     expected = beam_runner_api_pb2.ArtifactFilePayload.FromString(artifact.type_payload).sha256
     if digest.hexdigest() != expected:
-        raise RuntimeError(f"The artifact {role.staged_name} arrived damaged.")
+        raise RuntimeError(f"The artifact {path.name} arrived damaged.")
 
 
 if __name__ == "__main__":

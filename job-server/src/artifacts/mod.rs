@@ -5,6 +5,7 @@ pub mod packages;
 mod staging;
 mod store;
 
+use std::collections::BTreeMap;
 use std::path::{Component, Path};
 use std::sync::Arc;
 
@@ -16,6 +17,9 @@ use prost::Message;
 pub use staging::Uploader;
 pub use store::{ArtifactStore, StoredFile};
 
+/// A job's artifacts, by the id of their environment.
+pub type Staged = BTreeMap<String, Vec<Artifact>>;
+
 /// A stored file in the role that an environment gave it.
 #[derive(Clone)]
 pub struct Artifact {
@@ -25,6 +29,11 @@ pub struct Artifact {
 }
 
 impl Artifact {
+    /// Takes up a file that an earlier server left in `folder`. Workers check its hash.
+    pub fn adopt(info: ArtifactInformation, folder: &Path, store: &ArtifactStore) -> Result<Self> {
+        let sha256 = ArtifactFilePayload::decode(info.type_payload.clone())?.sha256;
+        Ok(Self { file: store.link(&folder.join(&sha256), sha256)?, info })
+    }
     fn new(file: Arc<StoredFile>, offered: ArtifactInformation) -> Self {
         let payload = ArtifactFilePayload { path: file.sha256.clone(), sha256: file.sha256.clone() };
         let info = ArtifactInformation {
@@ -37,6 +46,9 @@ impl Artifact {
 }
 
 pub fn staged_name(artifact: &ArtifactInformation) -> Option<String> {
+    if artifact.role_urn == urn::artifact_role::PIP_REQUIREMENTS_FILE {
+        return Some(packages::TRANSFORM_REQUIREMENTS.into());
+    }
     let payload =
         (artifact.role_urn == urn::artifact_role::STAGING_TO).then(|| artifact.role_payload.clone())?;
     Some(ArtifactStagingToRolePayload::decode(payload).ok()?.staged_name)

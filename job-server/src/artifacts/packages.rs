@@ -8,7 +8,10 @@ use sha2::{Digest, Sha256};
 use super::{Artifact, staged_name};
 
 /// Beam's boot program installs whatever these name or hold.
-const INSTRUCTIONS: [&str; 3] = ["requirements.txt", "extra_packages.txt", "workflow.tar.gz"];
+const INSTRUCTIONS: [&str; 4] =
+    ["requirements.txt", TRANSFORM_REQUIREMENTS, "extra_packages.txt", "workflow.tar.gz"];
+/// What an expansion service requires has a role but no name, so it gets this one.
+pub const TRANSFORM_REQUIREMENTS: &str = "transform-requirements.txt";
 const ARCHIVES: [&str; 4] = [".whl", ".tar.gz", ".tar", ".zip"];
 
 pub fn is_instruction(artifact: &Artifact) -> bool {

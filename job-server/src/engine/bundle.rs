@@ -19,7 +19,7 @@ use gantry_proto::fn_api::{FinalizeBundleRequest, ProcessBundleProgressRequest, 
 use gantry_proto::urn::protocol;
 use tokio::sync::{mpsc, oneshot};
 
-use super::driver::Event;
+use super::events::{Event, Success};
 use super::tasks::{Context, HEAVY_BYTES};
 use super::{offload, wall_clock};
 use crate::fn_api::{Exchange, Received, Sender, Worker};
@@ -55,20 +55,21 @@ pub async fn run(
     let report = worker.spell_out(response.monitoring_infos, response.monitoring_data).await?;
     let residuals = std::mem::take(&mut response.residual_roots);
     let commit = offload(is_stateful, move || bundle.commit(&residuals, wall_clock())).await?;
-    if let Some(checkpoint) = attempt.checkpoint {
-        context.report(Event::Split(task, Some(checkpoint)));
-    }
-    worker.has_done_work.store(true, Relaxed);
-    let (applied, is_applied) = oneshot::channel();
-    let report = metrics::from_worker(report, &context.plan, descriptor);
-    context.report(Event::Succeeded { task, commit, report, applied: Some(applied) });
 
-    if response.requires_finalization
-        && is_applied.await.is_ok()
+    worker.has_done_work.store(true, Relaxed);
+    let (durable, is_durable) = response.requires_finalization.then(oneshot::channel).unzip();
+    let report = metrics::from_worker(report, &context.plan, descriptor);
+    context.report(Event::Succeeded(
+        task,
+        Box::new(Success { commit, report, stop: attempt.checkpoint, durable }),
+    ));
+
+    if let Some(is_durable) = is_durable
+        && is_durable.await.is_ok()
         && let Err(error) =
             worker.call(Request::FinalizeBundle(FinalizeBundleRequest { instruction_id })).await
     {
-        // The model promises only a best effort, and the bundle's output is already visible.
+        // The model promises only a best effort, and the bundle's output is already durable.
         context.job.log(
             Importance::JobMessageWarning,
             format!("A bundle of '{}' was not finalized: {error}", context.plan[node].name),

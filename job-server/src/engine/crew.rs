@@ -9,7 +9,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::driver::Event;
+use super::events::Event;
 use super::shares::{Autoscaler, SiteId};
 use super::supervisor::{Seat, Supervisor};
 use crate::environments::Environment;
@@ -63,7 +63,7 @@ pub async fn run(supervisor: Arc<Supervisor>, environment: Environment, meter: A
     let samples_kept = engine.worker_idle_timeout.div_duration_f64(SAMPLE_INTERVAL) as usize;
     let mut scaler =
         Autoscaler::new((environment.fewest, environment.at_first, environment.most), samples_kept);
-    let image = environment.image.clone().unwrap_or_default();
+    let (image, is_deferrable) = (environment.image.clone().unwrap_or_default(), environment.is_deferrable);
     let (membership, mut placements) = engine.fleet.rent(Arc::new(environment), scaler.demand());
     // Dropping a seat's guard retires its worker.
     let mut seats: BTreeMap<SiteId, Vec<DropGuard>> = BTreeMap::new();
@@ -94,11 +94,22 @@ pub async fn run(supervisor: Arc<Supervisor>, environment: Environment, meter: A
         };
         match (seats.is_empty(), homeless_since) {
             (false, _) => homeless_since = None,
+            (true, None) if is_deferrable => {
+                job.log(
+                    Importance::JobMessageBasic,
+                    "Waiting for workers that other jobs do not need.".into(),
+                );
+                homeless_since = Some(Instant::now());
+            }
             (true, None) => {
                 job.log(Importance::JobMessageWarning, format!("{} Waiting for one to join.", no_pool()));
                 homeless_since = Some(Instant::now());
             }
-            (true, Some(since)) if since.elapsed() > engine.worker_start_timeout => {
+            (true, Some(since))
+                if since.elapsed() > engine.worker_start_timeout
+                    && !is_deferrable
+                    && !supervisor.waits_for_ever() =>
+            {
                 drop(supervisor.events.send(Event::Fatal(no_pool())))
             }
             (true, Some(_)) => {}

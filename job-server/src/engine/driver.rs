@@ -4,64 +4,41 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use gantry_core::Error;
-
 use gantry_core::plan::{EnvironmentId, NodeId, Plan};
-use gantry_core::scheduler::{Action, GaveUp, Limits, MOST_ATTEMPTS, Scheduler, SplitRequest};
-use gantry_core::task::{Commit, Split, Task, TaskId, WorkerId};
-use gantry_proto::pipeline::MonitoringInfo;
+use gantry_core::scheduler::{Action, Scheduler, SplitRequest};
+use gantry_core::store::Checkpoint;
+use gantry_core::task::{Task, TaskId, WorkerId};
 use parking_lot::Mutex;
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
+use tokio::time::{Instant, timeout};
 
+use super::checkpoints::Checkpoints;
 use super::crew::{self, LoadMeter};
+use super::events::Event;
 use super::supervisor::Supervisor;
 use super::tasks::{self, Context};
 use super::{Engine, Submission, internal_error, offload, wall_clock};
 use crate::artifacts::packages;
 use crate::fn_api::{Assignment, Worker};
-use crate::jobs::{Importance, Job, State};
+use crate::jobs::{CopyOrder, Ending, Job, State};
 
-const LARGEST_BUNDLE_BYTES: usize = 16 << 20;
 /// How long DoFns get to tear down, after a job that ran to its end and after one that did not.
 pub const FULL_GRACE: Duration = Duration::from_secs(30);
 const SHORT_GRACE: Duration = Duration::from_millis(500);
-
-/// A worker in the submitter has nothing to install, and its pool does not report a crash.
-const THREAD_START_TIMEOUT: Duration = Duration::from_secs(30);
-
-pub enum Event {
-    WorkerReady {
-        id: WorkerId,
-        worker: Arc<Worker>,
-        slots: usize,
-    },
-    WorkerGone(WorkerId),
-    Split(TaskId, Option<Split>),
-    Progress(TaskId, Vec<MonitoringInfo>),
-    /// `applied` is signalled once the commit is visible.
-    Succeeded {
-        task: TaskId,
-        commit: Commit,
-        report: Vec<MonitoringInfo>,
-        applied: Option<oneshot::Sender<()>>,
-    },
-    Failed(TaskId, Error),
-    SplitFailed(TaskId, Error),
-    Redo(TaskId),
-    Fatal(String),
-}
-
-pub type Events = mpsc::UnboundedSender<Event>;
+/// How long a stream that is about to stop may go on with what it has read, to have less to redo.
+const SETTLING_TIME: Duration = Duration::from_secs(2);
 
 pub struct Driver {
-    job: Arc<Job>,
-    plan: Arc<Plan>,
+    engine: Arc<Engine>,
+    pub(super) job: Arc<Job>,
+    pub(super) plan: Arc<Plan>,
     context: Arc<Context>,
-    scheduler: Scheduler,
+    pub(super) scheduler: Scheduler,
+    pub(super) checkpoints: Checkpoints,
     events: mpsc::UnboundedReceiver<Event>,
-    workers: HashMap<WorkerId, Arc<Worker>>,
-    running: HashMap<TaskId, (NodeId, mpsc::UnboundedSender<SplitRequest>)>,
+    pub(super) workers: HashMap<WorkerId, Arc<Worker>>,
+    pub(super) running: HashMap<TaskId, (NodeId, mpsc::UnboundedSender<SplitRequest>)>,
     /// A task outlives its commit while its bundle is being finalized.
     tasks: JoinSet<()>,
     crews: JoinSet<()>,
@@ -72,14 +49,14 @@ pub struct Driver {
 }
 
 impl Driver {
-    pub async fn new(
-        engine: Arc<Engine>,
-        Submission { job, plan, environments, artifacts }: Submission,
-    ) -> Self {
+    pub async fn new(engine: Arc<Engine>, submission: Submission) -> Self {
+        let Submission { job, plan, scheduler, store, retained, environments, mut artifacts, is_resumed } =
+            submission;
         let (sender, events) = mpsc::unbounded_channel();
         let (ending, mut crews) = (watch::Sender::new(None), JoinSet::new());
         let meters: Vec<Arc<Mutex<LoadMeter>>> = environments.iter().map(|_| Arc::default()).collect();
-        for (index, (environment, artifacts)) in environments.into_iter().zip(artifacts).enumerate() {
+        for (index, environment) in environments.into_iter().enumerate() {
+            let artifacts = artifacts.remove(&plan.environments[index].id).unwrap_or_default();
             let (packages_key, artifacts) =
                 offload(!artifacts.is_empty(), || (packages::key(&artifacts), artifacts)).await;
             let assignment = Arc::new(Assignment {
@@ -88,39 +65,36 @@ impl Driver {
                 environment: EnvironmentId(index),
                 artifacts,
                 packages_key,
+                // It may be stopped in a debugger, and it cannot be killed.
+                hang_timeout: if environment.is_in_submitter {
+                    Duration::MAX
+                } else {
+                    engine.worker_hang_timeout
+                },
             });
             let supervisor = Supervisor {
                 engine: engine.clone(),
                 assignment,
-                start_timeout: engine.worker_start_timeout.min(if environment.is_in_submitter {
-                    THREAD_START_TIMEOUT
-                } else {
-                    Duration::MAX
-                }),
+                is_in_submitter: environment.is_in_submitter,
+                has_worked: is_resumed.into(),
                 events: sender.clone(),
                 ending: ending.subscribe(),
             };
             crews.spawn(crew::run(Arc::new(supervisor), environment, meters[index].clone()));
         }
-        let limits = Limits {
-            native_tasks: engine.cores,
-            bundle_bytes: engine.store.task_bytes().min(LARGEST_BUNDLE_BYTES),
-        };
-        let context = Arc::new(Context {
-            job: job.clone(),
-            plan: plan.clone(),
-            store: engine.store.clone(),
-            events: sender,
-        });
-        let (scheduler, tasks) = (Scheduler::new(plan.clone(), limits), JoinSet::new());
+        let checkpoints = Checkpoints::new(store.clone(), retained, plan.is_streaming);
+        let context = Arc::new(Context { job: job.clone(), plan: plan.clone(), store, events: sender });
+        let (workers, running, tasks) = Default::default();
         Self {
+            engine,
             job,
             plan,
             context,
             scheduler,
+            checkpoints,
             events,
-            workers: HashMap::new(),
-            running: HashMap::new(),
+            workers,
+            running,
             tasks,
             crews,
             meters,
@@ -128,63 +102,103 @@ impl Driver {
         }
     }
 
-    /// Returns the job's final state, or why it failed.
-    pub async fn run(mut self) -> Result<State, String> {
+    /// Returns once the job's workers are gone and nothing writes to its folder.
+    pub async fn run(mut self) -> Ending {
         let outcome = self.schedule().await;
         self.tasks.shutdown().await;
-        self.ending.send_replace(Some(if matches!(outcome, Ok(State::Done | State::Drained)) {
-            FULL_GRACE
-        } else {
-            SHORT_GRACE
-        }));
+        let ran_to_end = matches!(outcome, Ok(Ending::Reached(State::Done | State::Drained)));
+        self.ending.send_replace(Some(if ran_to_end { FULL_GRACE } else { SHORT_GRACE }));
+        // Its sources were acknowledged, so what it had read exists nowhere else.
+        let keeps_checkpoint = outcome.is_err() && self.plan.is_streaming && self.context.store.is_durable();
+        // If this fails, the checkpoint before it stands.
+        let _ = if keeps_checkpoint { self.save_now().await } else { self.checkpoints.saved().await };
         while self.crews.join_next().await.is_some() {}
-        outcome
+        outcome.unwrap_or_else(|cause| Ending::Failed { cause, keeps_checkpoint })
     }
 
-    async fn schedule(&mut self) -> Result<State, String> {
-        let (job, mut draining) = (self.job.clone(), false);
+    async fn schedule(&mut self) -> Result<Ending, String> {
+        let (job, stopping) = (self.job.clone(), self.engine.stopping.clone());
+        let mut orders = job.take_orders();
+        if self.scheduler.is_draining() {
+            job.drain();
+        }
         loop {
-            let now = wall_clock();
-            for action in self.scheduler.poll(now) {
-                match action {
-                    Action::Run(task) => self.start(task),
-                    Action::Dropped(node, count) => {
-                        job.metrics.lock().count_dropped(&self.plan[node].name, count)
-                    }
-                    Action::Split(request) => {
-                        let _ = self.running.get(&request.task).map(|(_, splits)| splits.send(request));
-                    }
-                }
-            }
-            for (index, meter) in self.meters.iter().enumerate() {
-                meter.lock().set(self.scheduler.load(EnvironmentId(index)));
-            }
+            let (deadline, is_draining) = (self.dispatch(), self.scheduler.is_draining());
             if self.scheduler.is_finished() && self.tasks.is_empty() {
-                return Ok(if draining { State::Drained } else { State::Done });
+                return Ok(Ending::Reached(if is_draining { State::Drained } else { State::Done }));
             }
-            let pause = self
-                .scheduler
-                .next_deadline(now)
-                .map(|deadline| Duration::from_millis(deadline.saturating_sub(now).max(0) as u64));
             tokio::select! {
                 biased;
-                () = job.cancel_requested.cancelled() => return Ok(State::Cancelled),
-                () = job.drain_requested.cancelled(), if !draining => {
-                    draining = true;
-                    self.scheduler.drain(wall_clock());
+                () = job.cancel_requested.cancelled() => return Ok(Ending::Reached(State::Cancelled)),
+                () = stopping.cancelled() => {
+                    self.come_to_rest().await?;
+                    return Ok(Ending::Suspended);
                 }
-                Some(event) = self.events.recv() => self.handle(event)?,
-                Some(ended) = self.tasks.join_next() => ended.map_err(internal_error)?,
-                Some(ended) = self.crews.join_next() => ended.map_err(internal_error)?,
-                () = tokio::time::sleep(pause.unwrap_or_default()), if pause.is_some() => {}
-            }
-            while let Ok(event) = self.events.try_recv() {
-                self.handle(event)?;
-            }
-            while let Some(ended) = self.tasks.try_join_next() {
-                ended.map_err(internal_error)?;
+                () = job.drain_requested.cancelled(), if !is_draining => {
+                    self.scheduler.drain(wall_clock());
+                    self.save_now().await?;
+                }
+                Some(order) = orders.recv() => {
+                    if self.copy(order).await? {
+                        return Ok(Ending::Reached(State::Updated));
+                    }
+                }
+                handled = self.handle_events(deadline) => handled?,
             }
         }
+    }
+
+    /// Starts whatever can start. Returns when to do so again if nothing happens before.
+    fn dispatch(&mut self) -> Option<Instant> {
+        let now = wall_clock();
+        for action in self.scheduler.poll(now) {
+            match action {
+                Action::Run(task) => self.start(task),
+                Action::Dropped(node, count) => {
+                    self.job.metrics.lock().count_dropped(&self.plan[node].name, count)
+                }
+                Action::Split(request) => {
+                    let _ = self.running.get(&request.task).map(|(_, splits)| splits.send(request));
+                }
+            }
+        }
+        for (index, meter) in self.meters.iter().enumerate() {
+            meter.lock().set(self.scheduler.load(EnvironmentId(index)));
+        }
+        let mut checkpoint = self.checkpoints.due(self.scheduler.needs_checkpoint());
+        if checkpoint.take_if(|due| *due <= Instant::now()).is_some() {
+            self.start_checkpoint();
+        }
+        let pause =
+            self.scheduler.next_deadline(now).map(|deadline| deadline.saturating_sub(now).max(0) as u64);
+        pause
+            .and_then(|pause| Instant::now().checked_add(Duration::from_millis(pause)))
+            .into_iter()
+            .chain(checkpoint)
+            .min()
+    }
+
+    /// Waits for something to happen, and then handles all that has. Safe to cancel.
+    async fn handle_events(&mut self, deadline: Option<Instant>) -> Result<(), String> {
+        let is_saving = self.checkpoints.is_saving();
+        tokio::select! {
+            biased;
+            saved = self.checkpoints.saved(), if is_saving => {
+                saved?;
+                self.scheduler.checkpoint_saved(wall_clock());
+            }
+            Some(event) = self.events.recv() => self.handle(event)?,
+            Some(ended) = self.tasks.join_next() => ended.map_err(internal_error)?,
+            Some(ended) = self.crews.join_next() => ended.map_err(internal_error)?,
+            () = tokio::time::sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => {}
+        }
+        while let Ok(event) = self.events.try_recv() {
+            self.handle(event)?;
+        }
+        while let Some(ended) = self.tasks.try_join_next() {
+            ended.map_err(internal_error)?;
+        }
+        Ok(())
     }
 
     fn start(&mut self, task: Task) {
@@ -198,67 +212,51 @@ impl Driver {
         });
     }
 
-    fn handle(&mut self, event: Event) -> Result<(), String> {
-        match event {
-            Event::WorkerReady { id, worker, slots } => {
-                self.scheduler.add_worker(id, worker.assignment.environment, slots);
-                self.workers.insert(id, worker);
-            }
-            Event::WorkerGone(id) => {
-                self.scheduler.remove_worker(id);
-                self.workers.remove(&id).inspect(|worker| _ = worker.tasks.close());
-            }
-            Event::Split(task, split) => self.scheduler.split_answered(task, split, wall_clock()),
-            Event::Progress(task, report) => self.job.metrics.lock().progress(task, report),
-            Event::Succeeded { task, commit, report, applied } => {
-                let name = self.finish(task).to_owned();
-                self.job.metrics.lock().count_dropped(&name, commit.dropped_late);
-                self.job.metrics.lock().commit(task, report);
-                self.scheduler.commit(task, commit, wall_clock());
-                let _ = applied.map(|applied| applied.send(()));
-            }
-            Event::Failed(task, error) => self.retry(task, error)?,
-            Event::SplitFailed(task, error) => {
-                let name = self.running.get(&task).map_or("", |(node, _)| &self.plan[*node].name);
-                let text = format!(
-                    "'{name}' failed to split, and is not asked again: {}",
-                    last_line(&error.to_string())
-                );
-                self.job.log(Importance::JobMessageWarning, text);
-                self.scheduler.stop_splitting(task, wall_clock());
-            }
-            Event::Redo(task) => {
-                self.finish(task);
-                self.job.metrics.lock().fail(task);
-                self.scheduler.redo(task);
-            }
-            Event::Fatal(cause) => return Err(cause),
+    fn start_checkpoint(&mut self) {
+        self.checkpoints.start(|| {
+            let mut checkpoint = self.scheduler.checkpoint();
+            checkpoint.manifest.metrics = self.job.metrics.lock().committed();
+            checkpoint
+        });
+    }
+
+    /// Nothing commits meanwhile, so afterwards all that has committed is durable.
+    async fn save_now(&mut self) -> Result<(), String> {
+        if self.context.store.is_durable() {
+            self.checkpoints.saved().await?;
+            self.start_checkpoint();
+            self.checkpoints.saved().await?;
+            self.scheduler.checkpoint_saved(wall_clock());
         }
         Ok(())
     }
 
-    /// Returns the name of the task's node.
-    fn finish(&mut self, task: TaskId) -> &str {
-        self.running.remove(&task).map_or("", |(node, _)| &self.plan[node].name)
-    }
-
-    fn retry(&mut self, task: TaskId, error: Error) -> Result<(), String> {
-        let name = self.finish(task).to_owned();
-        self.job.metrics.lock().fail(task);
-        let Error::Worker(error) = error else {
-            return Err(format!("The stage that starts at '{name}' failed: {error}"));
+    async fn come_to_rest(&mut self) -> Result<(), String> {
+        self.scheduler.pause_sources(true);
+        let settle = async {
+            while self.plan.is_streaming {
+                let deadline = self.dispatch();
+                if self.scheduler.is_idle() && self.tasks.is_empty() {
+                    break;
+                }
+                self.handle_events(deadline).await?;
+            }
+            Ok::<_, String>(())
         };
-        self.scheduler.fail(task, &error).map_err(|GaveUp { first_error, .. }| {
-            format!("A bundle of the stage that starts at '{name}' failed {MOST_ATTEMPTS} times. The first time:\n{}", first_error.trim_end())
-        })?;
-        self.job.log(
-            Importance::JobMessageWarning,
-            format!("Retrying a bundle of the stage that starts at '{name}': {}", last_line(&error)),
-        );
-        Ok(())
+        timeout(SETTLING_TIME, settle).await.unwrap_or(Ok(()))?;
+        self.scheduler.pause_sources(false);
+        self.save_now().await
     }
-}
 
-fn last_line(text: &str) -> &str {
-    text.trim_end().lines().next_back().unwrap_or_default()
+    /// Returns whether the job has been replaced.
+    async fn copy(&mut self, CopyOrder { to, copied, is_replaced }: CopyOrder) -> Result<bool, String> {
+        if is_replaced.is_some() && !self.plan.is_streaming {
+            let _ = copied.send(Err(std::io::Error::other("only a streaming job can be updated")));
+            return Ok(false);
+        }
+        self.come_to_rest().await?;
+        let store = self.context.store.clone();
+        let _ = copied.send(offload(true, move || Checkpoint::copy(store.folder(), &to)).await);
+        Ok(futures::future::OptionFuture::from(is_replaced).await.is_some_and(|verdict| verdict.is_ok()))
+    }
 }

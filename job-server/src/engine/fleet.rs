@@ -63,9 +63,7 @@ impl Drop for Membership {
 
 impl Membership {
     pub fn set_demand(&self, demand: Demand) {
-        self.fleet.change(|state| {
-            state.tenants.entry(self.id).and_modify(|tenant| tenant.demand = demand).key().to_owned()
-        });
+        self.fleet.change(|state| state.tenants.get_mut(&self.id).map(|tenant| tenant.demand = demand));
     }
 }
 
@@ -129,6 +127,7 @@ impl Fleet {
         let claims = state.tenants.values().zip(&launchers).map(|(tenant, launchers)| Claim {
             demand: tenant.demand,
             sites: launchers.keys().copied().collect(),
+            is_deferrable: tenant.environment.is_deferrable,
             one_per_site: tenant.environment.is_multi_core,
             current: tenant
                 .placements

@@ -1,8 +1,10 @@
 //! The native engine: gives the scheduler a clock and workers, and carries out its actions.
 
 mod bundle;
+mod checkpoints;
 mod crew;
 mod driver;
+mod events;
 mod fleet;
 mod shares;
 mod supervisor;
@@ -13,15 +15,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use gantry_core::plan::Plan;
-use gantry_core::store::Store;
+use gantry_core::scheduler::{Limits, Scheduler};
+use gantry_core::store::{Retained, Store};
 use gantry_core::time::Millis;
+use tokio_util::sync::CancellationToken;
 
-use crate::artifacts::Artifact;
+use crate::artifacts::Staged;
 use crate::environments::Environment;
 use crate::fn_api::Workers;
-use crate::jobs::{Job, State};
+use crate::jobs::{Ending, Job, State};
 use driver::Driver;
 pub use fleet::{Fleet, Site};
+
+const LARGEST_BUNDLE_BYTES: usize = 16 << 20;
 
 /// What all jobs of a server share.
 pub struct Engine {
@@ -34,6 +40,9 @@ pub struct Engine {
     pub fleet: Arc<Fleet>,
     pub worker_idle_timeout: Duration,
     pub worker_start_timeout: Duration,
+    pub worker_hang_timeout: Duration,
+    /// Makes every job take a checkpoint and stop.
+    pub stopping: CancellationToken,
     /// Whether the server's output is the submitter's.
     pub shares_terminal: bool,
 }
@@ -41,22 +50,33 @@ pub struct Engine {
 pub struct Submission {
     pub job: Arc<Job>,
     pub plan: Arc<Plan>,
-    /// These two follow the plan's environments.
+    pub scheduler: Scheduler,
+    pub store: Store,
+    pub retained: Retained,
+    /// One for each of the plan's.
     pub environments: Vec<Environment>,
-    pub artifacts: Vec<Vec<Artifact>>,
+    pub artifacts: Staged,
+    pub is_resumed: bool,
 }
 
 impl Engine {
-    /// Runs a job to its final state, which it reaches only once its workers are gone.
-    pub async fn run(self: Arc<Self>, submission: Submission) {
-        let job = submission.job.clone();
+    pub fn limits(&self, store: &Store) -> Limits {
+        Limits {
+            native_tasks: self.cores,
+            bundle_bytes: store.task_bytes().min(LARGEST_BUNDLE_BYTES),
+            stateful_elements: store.task_cells(),
+            is_durable: store.is_durable(),
+        }
+    }
+
+    /// Returns once the job's workers are gone.
+    pub async fn run(self: Arc<Self>, submission: Submission) -> Ending {
+        let (job, keeps_checkpoint) =
+            (submission.job.clone(), submission.store.is_durable() && submission.plan.is_streaming);
         tracing::debug!(job = job.id, "Plan:\n{}", submission.plan);
         job.move_to(State::Running);
-        match tokio::spawn(async { Driver::new(self, submission).await.run().await }).await {
-            Ok(Ok(state)) => drop(job.move_to(state)),
-            Ok(Err(cause)) => job.fail(cause),
-            Err(panic) => job.fail(internal_error(panic)),
-        }
+        let driver = tokio::spawn(async { Driver::new(self, submission).await.run().await });
+        driver.await.unwrap_or_else(|panic| Ending::Failed { cause: internal_error(panic), keeps_checkpoint })
     }
 }
 
@@ -64,7 +84,7 @@ fn internal_error(error: tokio::task::JoinError) -> String {
     format!("Gantry has a bug: {error}")
 }
 
-fn wall_clock() -> Millis {
+pub fn wall_clock() -> Millis {
     jiff::Timestamp::now().as_millisecond()
 }
 

@@ -62,27 +62,65 @@ pub struct Claim {
     pub sites: Vec<SiteId>,
     /// Beyond its fewest, a second worker on a site would gain nothing.
     pub one_per_site: bool,
+    /// It gets workers only while the others leave a slot free.
+    pub is_deferrable: bool,
     pub current: Shares,
 }
 
 /// Deals out slots one at a time in turns, which is max-min fair, and moves as few workers as it can.
 pub fn divide(capacity: &Shares, claims: &[Claim]) -> Vec<Shares> {
-    let mut free: BTreeMap<SiteId, isize> =
-        capacity.iter().map(|(site, slots)| (*site, *slots as isize)).collect();
-    let mut shares = vec![Shares::new(); claims.len()];
-    let rounds: [fn(Demand) -> usize; 3] =
-        [|demand| demand.fewest, |demand| demand.needed, |demand| demand.worth_keeping];
-    for (round, target) in rounds.into_iter().enumerate() {
-        let total = |share: &Shares| share.values().sum::<usize>();
-        let mut wanting: Vec<usize> = (0..claims.len()).collect();
-        while let Some(&index) = wanting.iter().min_by_key(|index| total(&shares[**index])) {
-            let (claim, share) = (&claims[index], &mut shares[index]);
+    let free = capacity.iter().map(|(site, slots)| (*site, *slots as isize)).collect();
+    let mut deal = Deal { claims, free, shares: vec![Shares::new(); claims.len()] };
+
+    let (mut deferrable, urgent): (Vec<usize>, Vec<usize>) =
+        (0..claims.len()).partition(|index| claims[*index].is_deferrable);
+    deal.round(urgent.clone(), Round::Fewest);
+    deal.round(urgent.clone(), Round::Needed);
+    // One busy multi-core worker fills its site.
+    let fills = |index: &usize, site| {
+        claims[*index].one_per_site
+            && claims[*index].demand.needed > 1
+            && deal.shares[*index].contains_key(site)
+    };
+    let is_idle = |site| deal.free[site] > 0 && !urgent.iter().any(|index| fills(index, site));
+    deferrable.retain(|index| claims[*index].sites.iter().any(is_idle));
+    deal.round(deferrable.clone(), Round::Fewest);
+    deal.round(deferrable, Round::Needed);
+    deal.round(urgent, Round::WorthKeeping);
+    deal.shares
+}
+
+#[derive(Clone, Copy)]
+enum Round {
+    Fewest,
+    Needed,
+    WorthKeeping,
+}
+
+struct Deal<'a> {
+    claims: &'a [Claim],
+    free: BTreeMap<SiteId, isize>,
+    shares: Vec<Shares>,
+}
+
+impl Deal<'_> {
+    fn round(&mut self, mut wanting: Vec<usize>, round: Round) {
+        let (total, free) = (|share: &Shares| share.values().sum::<usize>(), &mut self.free);
+        while let Some(&index) = wanting.iter().min_by_key(|index| total(&self.shares[**index])) {
+            let (claim, share) = (&self.claims[index], &mut self.shares[index]);
             let count = |shares: &Shares, site: &SiteId| shares.get(site).copied().unwrap_or(0);
             let has_worker = |site: &SiteId| count(share, site) < count(&claim.current, site);
             let has_room = |site: &SiteId| free[site] > 0 && !(claim.one_per_site && count(share, site) > 0);
-            let may_use = |site: &&SiteId| round == 0 || (has_room(site) && (round == 1 || has_worker(site)));
-            let site = claim.sites.iter().filter(may_use).max_by_key(|site| (has_worker(site), free[site]));
-            match site.filter(|_| total(share) < target(claim.demand)) {
+            let may_use = |site: &&SiteId| match round {
+                Round::Fewest => total(share) < claim.demand.fewest,
+                Round::Needed => total(share) < claim.demand.needed && has_room(site),
+                Round::WorthKeeping => {
+                    total(share) < claim.demand.worth_keeping && has_room(site) && has_worker(site)
+                }
+            };
+            let preference =
+                |site: &&SiteId| (!claim.is_deferrable || free[*site] > 0, has_worker(site), free[*site]);
+            match claim.sites.iter().filter(may_use).max_by_key(preference) {
                 Some(site) => {
                     *share.entry(*site).or_default() += 1;
                     free.entry(*site).and_modify(|free| *free -= 1);
@@ -91,7 +129,6 @@ pub fn divide(capacity: &Shares, claims: &[Claim]) -> Vec<Shares> {
             }
         }
     }
-    shares
 }
 
 #[cfg(test)]
@@ -104,7 +141,7 @@ mod tests {
         current: &[(SiteId, usize)],
     ) -> Claim {
         let (demand, current) = (Demand { fewest, needed, worth_keeping }, current.iter().copied().collect());
-        Claim { demand, sites: sites.into(), one_per_site: false, current }
+        Claim { demand, sites: sites.into(), one_per_site: false, is_deferrable: false, current }
     }
 
     fn totals(slots: usize, claims: &[Claim]) -> Vec<usize> {
@@ -116,6 +153,18 @@ mod tests {
         let claims =
             [claim((1, 99, 99), &[0], &[(0, 8)]), claim((1, 2, 2), &[0], &[]), claim((1, 99, 99), &[0], &[])];
         assert_eq!(totals(8, &claims), [3, 2, 3]);
+    }
+
+    #[test]
+    fn a_deferrable_job_takes_only_what_the_others_do_not_need() {
+        let deferrable = || Claim { is_deferrable: true, ..claim((1, 9, 9), &[0], &[(0, 4)]) };
+        assert_eq!(totals(4, &[deferrable(), claim((1, 9, 9), &[0], &[])]), [0, 4]);
+        assert_eq!(totals(4, &[deferrable(), claim((1, 1, 4), &[0], &[(0, 4)])]), [3, 1]);
+        assert_eq!(
+            totals(4, &[deferrable(), Claim { one_per_site: true, ..claim((1, 2, 2), &[0], &[]) }]),
+            [0, 1]
+        );
+        assert_eq!(totals(1, &[deferrable(), deferrable()]), [1, 1]);
     }
 
     #[test]

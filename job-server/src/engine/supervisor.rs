@@ -1,7 +1,7 @@
 //! Keeps a worker in a seat, and replaces it when it dies.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use gantry_core::plan::Sdk;
@@ -12,7 +12,8 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use super::Engine;
-use super::driver::{Event, Events, FULL_GRACE};
+use super::driver::FULL_GRACE;
+use super::events::{Event, Events};
 use crate::environments::{Console, Instance, Launch, Launcher};
 use crate::fn_api::{Assignment, Worker};
 use crate::jobs::Importance;
@@ -22,7 +23,11 @@ const MOST_START_ATTEMPTS: u32 = 3;
 const MOST_IDLE_DEATHS: u32 = 8;
 /// A worker that lasted this long was healthy, even if it had nothing to do.
 const HEALTHY_AGE: Duration = Duration::from_secs(60);
-const RESTART_PAUSE: Duration = Duration::from_millis(200);
+/// It doubles with each worker that is lost young.
+const RESTART_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_RESTART_PAUSE: Duration = Duration::from_secs(30);
+/// A worker in the submitter has nothing to install, and its pool does not report a crash.
+const THREAD_START_TIMEOUT: Duration = Duration::from_secs(30);
 /// A worker that has hung up needs a moment to exit, and to show why.
 const EXIT_PAUSE: Duration = Duration::from_secs(2);
 
@@ -35,7 +40,9 @@ pub struct Supervisor {
     pub engine: Arc<Engine>,
     pub assignment: Arc<Assignment>,
 
-    pub start_timeout: Duration,
+    pub is_in_submitter: bool,
+    /// Some worker has committed a bundle, so the environment itself is sound.
+    pub has_worked: AtomicBool,
     pub events: Events,
     pub ending: watch::Receiver<Option<Duration>>,
 }
@@ -57,33 +64,55 @@ enum Fate {
 
 impl Supervisor {
     pub async fn keep_filled(self: Arc<Self>, seat: Seat) {
-        let (mut failed_starts, mut idle_deaths) = (0, 0);
+        let (mut failed_starts, mut idle_deaths, mut losses) = (0, 0, 0);
         let fatal = loop {
+            let started = Instant::now();
             let cause = match self.run_worker(&seat).await {
                 Fate::Fatal(cause) => break cause,
                 _ if seat.retired.is_cancelled() => return,
                 Fate::Dismissed => return,
                 Fate::NeverStarted(cause) => {
                     failed_starts += 1;
-                    if failed_starts == MOST_START_ATTEMPTS {
+                    if failed_starts >= MOST_START_ATTEMPTS && self.is_in_submitter {
+                        break format!(
+                            "The job's workers are threads of its submitter (LOOPBACK), which is gone or cannot start them. {cause}"
+                        );
+                    }
+                    if failed_starts >= MOST_START_ATTEMPTS && !self.waits_for_ever() {
                         break format!("An SDK worker failed to start {failed_starts} times. {cause}");
                     }
                     cause
                 }
                 Fate::Died { cause, was_healthy } => {
                     (failed_starts, idle_deaths) = (0, if was_healthy { 0 } else { idle_deaths + 1 });
-                    if idle_deaths == MOST_IDLE_DEATHS {
+                    if idle_deaths >= MOST_IDLE_DEATHS && !self.waits_for_ever() {
                         break format!("SDK workers keep dying. {cause}");
                     }
                     cause
                 }
             };
-            self.assignment.job.log(Importance::JobMessageWarning, format!("Replacing a worker. {cause}"));
-            if timeout(RESTART_PAUSE * failed_starts, self.job_ends()).await.is_ok() {
+            losses = if failed_starts == 0 && started.elapsed() > HEALTHY_AGE { 1 } else { losses + 1 };
+            // A job that may still fail should do so soon.
+            let doublings = if self.waits_for_ever() { losses - 1 } else { failed_starts };
+            let pause = (RESTART_PAUSE * ((1 << doublings.min(16)) - 1)).min(LONGEST_RESTART_PAUSE);
+            let text = if pause > Duration::from_secs(1) {
+                format!(
+                    "The job is stalled: it has lost {losses} workers in a row, and tries again in {pause:.0?}. {cause}"
+                )
+            } else {
+                format!("Replacing a worker. {cause}")
+            };
+            self.assignment.job.log(Importance::JobMessageWarning, text);
+            if timeout(pause, seat.retired.run_until_cancelled(self.job_ends())).await.is_ok() {
                 return;
             }
         };
         let _ = self.events.send(Event::Fatal(fatal));
+    }
+
+    /// A stream that has been running never fails for lack of workers.
+    pub fn waits_for_ever(&self) -> bool {
+        self.assignment.plan.is_streaming && !self.is_in_submitter && self.has_worked.load(Relaxed)
     }
 
     /// Returns the grace period.
@@ -101,14 +130,10 @@ impl Supervisor {
                 Err(error) => return Fate::Fatal(format!("The job's workers cannot be set up: {error:#}")),
             },
         };
-        let url = setup.endpoint.unwrap_or_else(|| self.engine.worker_url.clone());
+        let url = setup.endpoint.clone().unwrap_or_else(|| self.engine.worker_url.clone());
         let id = WorkerId(NEXT_WORKER.fetch_add(1, Relaxed));
-        let admission = self.engine.workers.admit(
-            format!("worker {}", id.0),
-            self.assignment.clone(),
-            url,
-            setup.has_packages,
-        );
+        let admission =
+            self.engine.workers.admit(format!("worker {}", id.0), self.assignment.clone(), url, setup);
         let worker = &admission.worker;
         let console = if self.engine.shares_terminal { Console::Terminal } else { Console::Prints }(
             self.assignment.job.clone(),
@@ -119,8 +144,13 @@ impl Supervisor {
             scratch: self.engine.scratch.clone(),
             console,
         };
-        let deadline = Instant::now() + self.start_timeout;
-        let too_slow = || format!("It did not connect to {} within {:?}.", worker.url, self.start_timeout);
+        let start_timeout = self.engine.worker_start_timeout.min(if self.is_in_submitter {
+            THREAD_START_TIMEOUT
+        } else {
+            Duration::MAX
+        });
+        let deadline = Instant::now() + start_timeout;
+        let too_slow = || format!("It did not connect to {} within {start_timeout:?}.", worker.url);
 
         let given_up = async { sleep(self.job_ends().await.min(EXIT_PAUSE)).await };
         let mut instance = tokio::select! {
@@ -163,18 +193,25 @@ impl Supervisor {
                 () = retirement => FULL_GRACE,
             }
         };
-        tokio::select! {
-            () = worker.disconnected.cancelled() => {}
-            () = instance.ended() => {}
-            grace = dismissal => {
-                dismiss(worker, instance, grace).await;
-                return Fate::Dismissed;
-            }
+        let grace = tokio::select! {
+            () = worker.disconnected.cancelled() => None,
+            () = worker.hung.cancelled() => None,
+            () = instance.ended() => None,
+            grace = dismissal => Some(grace),
+        };
+        self.has_worked.fetch_or(worker.has_done_work.load(Relaxed), Relaxed);
+        if let Some(grace) = grace {
+            dismiss(worker, instance, grace).await;
+            return Fate::Dismissed;
         }
         // Before its bundles fail, so that none of them is retried on it.
         let _ = self.events.send(Event::WorkerGone(id));
-        let cause =
-            format!("SDK {} was lost. {}", worker.name, last_words(worker, instance, EXIT_PAUSE).await);
+        let fate = if worker.hung.is_cancelled() {
+            format!("did not answer for {:?}", self.assignment.hang_timeout)
+        } else {
+            "was lost".into()
+        };
+        let cause = format!("SDK {} {fate}. {}", worker.name, last_words(worker, instance, EXIT_PAUSE).await);
         worker.declare_dead(cause.clone());
         Fate::Died {
             cause,

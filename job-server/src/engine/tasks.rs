@@ -12,7 +12,7 @@ use gantry_core::task::{Commit, KeyedWork, Task, Work};
 use gantry_core::{Error, Result};
 use tokio::sync::mpsc;
 
-use super::driver::{Event, Events};
+use super::events::{Event, Events, Success};
 use super::{bundle, offload};
 use crate::fn_api::{Exchange, Worker};
 use crate::jobs::Job;
@@ -41,7 +41,7 @@ pub async fn run(
     splits: mpsc::UnboundedReceiver<SplitRequest>,
 ) {
     let Task { id, node, work, .. } = task;
-    let outcome = match (work, worker) {
+    let outcome = match (work, worker.clone()) {
         (Work::Bundle(work), Some(worker)) => {
             match bundle::run(&context, (id, node), work, &worker, splits).await {
                 Ok(()) => return,
@@ -56,7 +56,14 @@ pub async fn run(
         (_, None) => Err(unplanned()),
     };
     context.report(match outcome {
-        Ok(commit) => Event::Succeeded { task: id, commit, report: Vec::new(), applied: None },
+        Ok(commit) => Event::Succeeded(id, Box::new(Success { commit, ..Success::default() })),
+        Err(Error::Worker(_))
+            if worker.is_some_and(|worker| {
+                worker.is_dead() && (context.plan.is_streaming || worker.setup.is_preemptible)
+            }) =>
+        {
+            Event::Redo(id)
+        }
         Err(error) => Event::Failed(id, error),
     });
 }

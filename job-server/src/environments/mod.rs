@@ -24,6 +24,8 @@ pub struct Setup {
     pub endpoint: Option<String>,
     /// The job's Python packages are already installed where they run.
     pub has_packages: bool,
+    /// They may be taken away at any moment.
+    pub is_preemptible: bool,
 }
 
 /// What a worker needs to find the runner.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
+use gantry_core::plan::Plan;
 use gantry_proto::pipeline::{
     self as pb, AnyOfEnvironmentPayload, DockerPayload, ExternalPayload, Pipeline, ProcessPayload,
 };
@@ -12,6 +13,7 @@ use prost::Message;
 use super::docker::Docker;
 use super::external::Pool;
 use super::{Launcher, Program, fits};
+use crate::artifacts;
 use crate::boot::java;
 use crate::options::Options;
 
@@ -47,6 +49,8 @@ pub struct Environment {
     /// False for workers that already have the job's files.
     pub needs_artifacts: bool,
     pub is_in_submitter: bool,
+    /// Its workers run only where other jobs leave room.
+    pub is_deferrable: bool,
 }
 
 pub struct Selector {
@@ -76,7 +80,19 @@ impl Selector {
 }
 
 impl Selection<'_> {
-    pub async fn environment(&self, proto: &pb::Environment) -> Result<Environment> {
+    /// One for each environment of the plan.
+    pub async fn environments(&self, plan: &Plan) -> Result<Vec<Environment>> {
+        let mut environments = Vec::new();
+        for planned in &plan.environments {
+            let environment = self.environment(&planned.proto).await;
+            environments
+                .push(environment.with_context(|| format!("transform '{}' cannot run", planned.used_by))?);
+        }
+        Ok(environments)
+    }
+
+    async fn environment(&self, proto: &pb::Environment) -> Result<Environment> {
+        proto.dependencies.iter().try_for_each(artifacts::check_name)?;
         let (options, (launcher, image)) = (self.options, self.provide(proto).await?);
         // Such workers are threads of the submitter, so more of them gain nothing.
         let is_in_submitter = proto.urn == urn::EXTERNAL
@@ -104,6 +120,8 @@ impl Selection<'_> {
             at_first: requested.unwrap_or(most),
             is_multi_core,
             is_in_submitter,
+            is_deferrable: options.text("flexrs_goal").or(options.text("flex_r_s_goal"))
+                == Some("COST_OPTIMIZED"),
             needs_artifacts: !is_in_java_submitter,
         })
     }

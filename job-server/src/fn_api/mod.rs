@@ -26,6 +26,7 @@ use tonic::{Request, Status};
 pub use exchange::{Exchange, Received, Sender};
 pub use worker::{Assignment, Worker};
 
+use crate::environments::Setup;
 use crate::listen::{self, LARGEST_MESSAGE};
 
 pub const WORKER_ID_HEADER: &str = "worker_id";
@@ -48,14 +49,8 @@ impl Drop for Admission {
 }
 
 impl Workers {
-    pub fn admit(
-        &self,
-        name: String,
-        assignment: Arc<Assignment>,
-        url: String,
-        has_packages: bool,
-    ) -> Admission {
-        let worker = Arc::new(Worker::new(name, assignment, url, has_packages));
+    pub fn admit(&self, name: String, assignment: Arc<Assignment>, url: String, setup: Setup) -> Admission {
+        let worker = Arc::new(Worker::new(name, assignment, url, setup));
         self.0.lock().insert(worker.secret.clone(), worker.clone());
         Admission { workers: self.clone(), worker }
     }

@@ -34,11 +34,11 @@ impl ProvisionService for Workers {
         let needed = assignment
             .artifacts
             .iter()
-            .filter(|artifact| !(worker.has_packages && packages::is_instruction(artifact)));
+            .filter(|artifact| !(worker.setup.has_packages && packages::is_instruction(artifact)));
         let packages_key = assignment
             .packages_key
             .clone()
-            .filter(|_| !worker.has_packages)
+            .filter(|_| !worker.setup.has_packages)
             .map(|key| ("gantry_packages_key".into(), key));
         let (job, endpoint) = (&assignment.job, Some(ApiServiceDescriptor::at(&worker.url)));
         let info = ProvisionInfo {

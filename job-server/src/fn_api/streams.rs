@@ -196,6 +196,7 @@ impl BeamFnWorkerStatus for Workers {
             }
         };
         tokio::spawn(worker.dead.clone().run_until_cancelled_owned(relay));
-        reply_until(&worker.dead, ReceiverStream::new(outbound))
+        // Java waits for this stream to end before it tears down.
+        reply_until(&worker.dismissed, ReceiverStream::new(outbound))
     }
 }

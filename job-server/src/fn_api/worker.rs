@@ -18,6 +18,7 @@ use tokio_util::task::TaskTracker;
 
 use super::exchange::Inbox;
 use crate::artifacts::Artifact;
+use crate::environments::Setup;
 use crate::jobs::Job;
 
 /// What the workers of one environment of one job may see.
@@ -28,6 +29,8 @@ pub struct Assignment {
     pub artifacts: Vec<Artifact>,
     /// Names the job's Python packages by their content, if it has any.
     pub packages_key: Option<String>,
+    /// How long a worker may take over a request that is not a bundle.
+    pub hang_timeout: Duration,
 }
 
 /// The receiving ends of a worker's outbound queues. Each goes to the first stream that claims it.
@@ -43,7 +46,7 @@ pub struct Worker {
     pub assignment: Arc<Assignment>,
     /// Where it reaches the Fn API.
     pub url: String,
-    pub(super) has_packages: bool,
+    pub setup: Setup,
     /// Starts its descriptor ids, because some SDKs fetch descriptors without a worker id.
     descriptor_secret: String,
     /// Closed once it gets no more tasks.
@@ -52,6 +55,7 @@ pub struct Worker {
     pub last_error_logged: Mutex<Option<String>>,
     pub connected: CancellationToken,
     pub disconnected: CancellationToken,
+    pub hung: CancellationToken,
     /// Ends the control stream, which tells the SDK to tear down and leave.
     pub dismissed: CancellationToken,
     /// A logging stream has ended since it was dismissed.
@@ -71,20 +75,21 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub(super) fn new(name: String, assignment: Arc<Assignment>, url: String, has_packages: bool) -> Self {
+    pub(super) fn new(name: String, assignment: Arc<Assignment>, url: String, setup: Setup) -> Self {
         let ((control, control_out), (data, data_out)) = (mpsc::unbounded_channel(), mpsc::channel(2));
         let dead = CancellationToken::new();
         Self {
             name,
             secret: crate::secret(),
             url,
-            has_packages,
+            setup,
             descriptor_secret: crate::secret() + "-",
             tasks: TaskTracker::new(),
             last_error_logged: Mutex::default(),
             assignment,
             connected: CancellationToken::new(),
             disconnected: CancellationToken::new(),
+            hung: CancellationToken::new(),
             dismissed: dead.child_token(),
             logged_off: dead.child_token(),
             dead,
@@ -138,7 +143,15 @@ impl Worker {
 
     /// Sends the request at once. The response need not be awaited.
     pub fn call(self: &Arc<Self>, request: Request) -> impl Future<Output = Result<Response>> + use<> {
-        self.call_as(Self::new_instruction_id(), request)
+        let (response, worker) = (self.call_as(Self::new_instruction_id(), request), self.clone());
+        async move {
+            let mut response = std::pin::pin!(response);
+            if let Ok(response) = tokio::time::timeout(worker.assignment.hang_timeout, &mut response).await {
+                return response;
+            }
+            worker.hung.cancel();
+            response.await
+        }
     }
 
     pub(super) fn call_as(

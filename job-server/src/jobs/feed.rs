@@ -1,11 +1,11 @@
 //! A job's states and messages, replayed to each subscriber from the start.
 
 use std::collections::VecDeque;
-use std::time::SystemTime;
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use futures::{Stream, StreamExt, stream};
 use gantry_proto::job::job_messages_response::Response;
-use gantry_proto::job::{JobMessage, JobStateEvent};
+use gantry_proto::job::{JobMessage, JobMessagesResponse, JobStateEvent};
 use prost::Message;
 use tokio::sync::watch;
 
@@ -16,6 +16,8 @@ const HISTORY_BYTES: usize = 4 << 20;
 /// Clients refuse messages over 4 MiB, and nobody reads that far.
 const LONGEST_TEXT: usize = 128 << 10;
 
+const MOST_MESSAGES_A_SECOND: usize = 50_000;
+
 #[derive(Default)]
 pub struct Feed {
     states: Vec<JobStateEvent>,
@@ -23,6 +25,8 @@ pub struct Feed {
     /// How many entries have been dropped from the front.
     forgotten: usize,
     bytes: usize,
+    /// The present second, and how many messages came in it.
+    rate: (u64, usize),
 }
 
 impl Feed {
@@ -30,8 +34,26 @@ impl Feed {
         self.states.last().copied().unwrap_or_default()
     }
 
+    pub fn from_history(states: Vec<JobStateEvent>, messages: Vec<JobMessagesResponse>) -> Self {
+        Self {
+            states,
+            entries: messages.into_iter().filter_map(|entry| entry.response).collect(),
+            ..Self::default()
+        }
+    }
+
+    /// The states and messages, as they will be once the job is in `state`.
+    pub fn history(&self, state: State) -> (Vec<JobStateEvent>, Vec<JobMessagesResponse>) {
+        let event = event(state);
+        let entries = self.entries.iter().cloned().chain([Response::StateResponse(event)]);
+        (
+            [&self.states[..], &[event]].concat(),
+            entries.map(|entry| JobMessagesResponse { response: Some(entry) }).collect(),
+        )
+    }
+
     pub fn push_state(&mut self, state: State) {
-        let event = JobStateEvent { state: state.into(), timestamp: Some(SystemTime::now().into()) };
+        let event = event(state);
         self.states.push(event);
         self.push(Response::StateResponse(event));
     }
@@ -39,7 +61,16 @@ impl Feed {
     /// `source` starts the message's id, by which a client can tell prints from logs.
     pub fn push_message(&mut self, source: &str, importance: Importance, text: String) {
         let id = format!("{source}-{}", self.forgotten + self.entries.len());
-        self.push(message(id, importance, shorten(text)));
+        let second = UNIX_EPOCH.elapsed().map_or(0, |age| age.as_secs());
+        self.rate = (second, if self.rate.0 == second { self.rate.1 + 1 } else { 1 });
+        if self.rate.1 <= MOST_MESSAGES_A_SECOND || importance == Importance::JobMessageError {
+            self.push(message(id, importance, shorten(text)));
+        } else if self.rate.1 == MOST_MESSAGES_A_SECOND + 1 {
+            let text = format!(
+                "The job is past the limit of {MOST_MESSAGES_A_SECOND} messages a second. The rest of this second's are dropped."
+            );
+            self.push(message(format!("dropped-{second}"), Importance::JobMessageWarning, text));
+        }
     }
 
     fn push(&mut self, entry: Response) {
@@ -54,6 +85,10 @@ impl Feed {
             self.forgotten += 1;
         }
     }
+}
+
+fn event(state: State) -> JobStateEvent {
+    JobStateEvent { state: state.into(), timestamp: Some(SystemTime::now().into()) }
 }
 
 fn message(message_id: String, importance: Importance, message_text: String) -> Response {
@@ -76,6 +111,10 @@ fn shorten(text: String) -> String {
 
 pub fn states(feed: watch::Receiver<Feed>) -> impl Stream<Item = JobStateEvent> {
     follow(feed, |feed, seen| (feed.states[seen..].to_vec(), feed.states.len()))
+}
+
+pub async fn ended(feed: watch::Receiver<Feed>) {
+    states(feed).count().await;
 }
 
 pub fn messages(feed: watch::Receiver<Feed>) -> impl Stream<Item = Response> {

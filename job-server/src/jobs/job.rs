@@ -1,19 +1,26 @@
 //! One submitted job, and the states that it may move through.
 
+use std::io;
+use std::path::PathBuf;
+
 use gantry_core::metrics::Metrics;
-use gantry_proto::job::JobStateEvent;
+use gantry_core::time::Millis;
 pub use gantry_proto::job::job_message::MessageImportance as Importance;
 pub use gantry_proto::job::job_state::Enum as State;
-use gantry_proto::pipeline::Pipeline;
+use gantry_proto::job::{JobStateEvent, MetricResults};
+use gantry_proto::pipeline::{MonitoringInfo, Pipeline};
+use gantry_proto::stored::{self, Details, Summary};
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::feed::Feed;
+use crate::engine::wall_clock;
+use crate::environments;
 use crate::options::Options;
 
 pub fn is_final(state: State) -> bool {
-    matches!(state, State::Done | State::Failed | State::Cancelled | State::Drained)
+    matches!(state, State::Done | State::Failed | State::Cancelled | State::Drained | State::Updated)
 }
 
 fn may_follow(from: State, to: State) -> bool {
@@ -26,30 +33,96 @@ fn may_follow(from: State, to: State) -> bool {
     }
 }
 
+/// Asks a running job for a copy of a fresh checkpoint.
+pub struct CopyOrder {
+    pub to: PathBuf,
+    pub copied: oneshot::Sender<io::Result<()>>,
+    /// For an update: the job then stands still. It ends if this is signalled, and goes on if it is dropped.
+    pub is_replaced: Option<oneshot::Receiver<()>>,
+}
+
 pub struct Job {
     pub id: String,
     pub name: String,
+    pub submitted: Millis,
+    /// It may hold secrets. Clients get [`Job::shown_pipeline`].
     pub pipeline: Pipeline,
     pub options: Options,
     pub metrics: Mutex<Metrics>,
+    /// Stands in for `metrics` in a job that was read from the history.
+    final_metrics: Option<MetricResults>,
     pub cancel_requested: CancellationToken,
     pub drain_requested: CancellationToken,
+    pub(super) orders: mpsc::UnboundedSender<CopyOrder>,
+    untaken_orders: Mutex<mpsc::UnboundedReceiver<CopyOrder>>,
     feed: watch::Sender<Feed>,
 }
 
 impl Job {
     pub fn new(id: String, name: String, pipeline: Pipeline, options: Options) -> Self {
-        let (cancel_requested, drain_requested) = Default::default();
+        let (metrics, final_metrics, cancel_requested, drain_requested, feed) = Default::default();
+        let (orders, untaken_orders) = mpsc::unbounded_channel();
         Self {
             id,
             name,
+            submitted: wall_clock(),
             pipeline,
             options,
-            metrics: Mutex::default(),
+            metrics,
+            final_metrics,
             cancel_requested,
             drain_requested,
-            feed: watch::Sender::default(),
+            orders,
+            untaken_orders: untaken_orders.into(),
+            feed,
         }
+    }
+
+    pub(super) fn from_record(id: String, record: stored::Job) -> Self {
+        let (pipeline, options) =
+            (record.pipeline.unwrap_or_default(), Options::new(record.options.unwrap_or_default()));
+        Self { submitted: record.submitted, ..Self::new(id, record.name, pipeline, options) }
+    }
+
+    pub(super) fn from_history(id: String, summary: Summary, details: Details) -> Self {
+        let Summary { name, submitted, options, states } = summary;
+        let record =
+            stored::Job { name, submitted, options, pipeline: details.pipeline, ..Default::default() };
+        let feed = watch::Sender::new(Feed::from_history(states, details.messages));
+        Self { final_metrics: details.metrics, feed, ..Self::from_record(id, record) }
+    }
+
+    /// What the history keeps of it, if it ends in `state`.
+    pub(super) fn remains(&self, state: State) -> (Summary, Details) {
+        let (states, messages) = self.feed.borrow().history(state);
+        (
+            Summary {
+                name: self.name.clone(),
+                submitted: self.submitted,
+                options: Some(self.options.masked()),
+                states,
+            },
+            Details { pipeline: Some(self.shown_pipeline()), messages, metrics: Some(self.metric_results()) },
+        )
+    }
+
+    pub(super) fn shown_pipeline(&self) -> Pipeline {
+        let mut pipeline = self.pipeline.clone();
+        environments::hide_secrets(&mut pipeline);
+        pipeline
+    }
+
+    pub(super) fn metric_results(&self) -> MetricResults {
+        self.final_metrics.clone().unwrap_or_else(|| self.metrics.lock().results())
+    }
+
+    pub(super) fn restore_metrics(&self, committed: Vec<MonitoringInfo>) {
+        *self.metrics.lock() = Metrics::from_committed(committed);
+    }
+
+    /// Only the first caller gets any.
+    pub fn take_orders(&self) -> mpsc::UnboundedReceiver<CopyOrder> {
+        std::mem::replace(&mut self.untaken_orders.lock(), mpsc::unbounded_channel().1)
     }
 
     pub fn state(&self) -> JobStateEvent {
@@ -85,11 +158,10 @@ impl Job {
     }
 
     /// Clients quote either the first error or the last, so this is the only message of that rank.
-    pub fn fail(&self, cause: String) {
+    pub(super) fn report_failure(&self, cause: String) {
         let cause = self.options.redact(cause);
         tracing::warn!(job = self.id, "{cause}");
         self.publish("error", Importance::JobMessageError, cause);
-        self.move_to(State::Failed);
     }
 
     pub fn log(&self, importance: Importance, text: String) {

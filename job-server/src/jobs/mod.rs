@@ -1,13 +1,17 @@
 //! The side that clients see: the Job API, artifact staging, health and reflection.
 
+mod ending;
 mod feed;
 mod job;
+mod launch;
 mod registry;
 mod service;
+mod snapshots;
 
 use std::sync::Arc;
 
 use futures::Stream;
+use gantry_proto::api::snapshots_server::SnapshotsServer;
 use gantry_proto::job::artifact_staging_service_server::{self as staging, ArtifactStagingServiceServer};
 use gantry_proto::job::job_service_server::{self, JobServiceServer};
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -16,11 +20,14 @@ use tonic::service::InterceptorLayer;
 use tonic::transport::server::Connected;
 use tower::util::MapRequestLayer;
 
-pub use job::{Importance, Job, State};
+pub use ending::Ending;
+pub use job::{CopyOrder, Importance, Job, State};
 pub use registry::Registry;
 
 use crate::listen::{self, LARGEST_MESSAGE, Strangers};
 use service::Service;
+
+const LARGEST_PIPELINE: usize = 512 << 20;
 
 /// Where Prepare tells a client to stage its artifacts.
 #[derive(Clone)]
@@ -55,7 +62,8 @@ pub async fn serve<C: AsyncRead + AsyncWrite + Connected + Unpin + Send + 'stati
     let server = listen::grpc_server()
         .layer(keep_uri)
         .layer(InterceptorLayer::new(move |request| strangers.turn_away(request)))
-        .add_service(JobServiceServer::new(service.clone()).max_decoding_message_size(LARGEST_MESSAGE))
+        .add_service(JobServiceServer::new(service.clone()).max_decoding_message_size(LARGEST_PIPELINE))
+        .add_service(SnapshotsServer::new(service.clone()))
         .add_service(ArtifactStagingServiceServer::new(service).max_decoding_message_size(LARGEST_MESSAGE))
         .add_service(health)
         .add_service(reflection().build_v1()?)

@@ -1,6 +1,6 @@
 //! The server's jobs, from Prepare until they drop out of its history.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -12,93 +12,93 @@ use parking_lot::Mutex;
 use tokio_util::task::TaskTracker;
 use tonic::Status;
 
-use super::job::{Job, State, is_final};
-use crate::artifacts::{self, Artifact, ArtifactStore, Uploader};
-use crate::engine::{Engine, Submission, offload};
-use crate::environments::{self, Environment, Selector};
+use super::Ending;
+use super::job::{Job, State};
+use super::service::refusal;
+use crate::artifacts::{ArtifactStore, Staged, Uploader};
+use crate::engine::{Engine, offload};
+use crate::environments::Selector;
 use crate::options::Options;
+use crate::storage::DataFolder;
 
 const PREPARATION_LIFETIME: Duration = Duration::from_secs(3600);
-const MOST_ENDED_JOBS: usize = 1000;
 
 pub struct Registry {
     pub engine: Arc<Engine>,
-    artifacts: ArtifactStore,
+    pub(super) artifacts: ArtifactStore,
     pub selector: Selector,
+    pub(super) folder: DataFolder,
+    most_jobs: usize,
     prepared: Mutex<HashMap<String, Prepared>>,
-    /// Oldest first.
-    jobs: Mutex<Vec<Arc<Job>>>,
+    /// Those that the history does not have, oldest first.
+    live: Mutex<Vec<Arc<Job>>>,
     running: TaskTracker,
 }
 
 struct Prepared {
     job: Job,
     plan: Arc<Plan>,
-    environments: Vec<Environment>,
     staging_token: String,
-    /// What to stage for each environment.
-    dependencies: Vec<Vec<ArtifactInformation>>,
-    /// For each environment, once all are staged.
-    artifacts: Option<Vec<Vec<Artifact>>>,
+    /// What to stage, by environment id.
+    dependencies: BTreeMap<String, Vec<ArtifactInformation>>,
+    /// Present once all are staged.
+    artifacts: Option<Staged>,
     since: Instant,
 }
 
 impl Registry {
-    pub fn new(engine: Engine, artifacts: ArtifactStore, selector: Selector) -> Self {
-        let (prepared, jobs, running) = Default::default();
-        Self { engine: Arc::new(engine), artifacts, selector, prepared, jobs, running }
+    pub fn new(
+        engine: Engine,
+        artifacts: ArtifactStore,
+        selector: Selector,
+        folder: DataFolder,
+        most_jobs: usize,
+    ) -> Self {
+        let (prepared, live, running) = Default::default();
+        Self { engine: Arc::new(engine), artifacts, selector, folder, most_jobs, prepared, live, running }
+    }
+
+    fn check_room(&self, jobs: usize, kind: &str) -> Result<(), Status> {
+        let full = || {
+            Status::resource_exhausted(format!(
+                "the server has {jobs} {kind} jobs, which is its --most-jobs limit"
+            ))
+        };
+        (jobs < self.most_jobs).then_some(()).ok_or_else(full)
     }
 
     /// Plans a job, or says why it cannot run. Returns its id and its staging token.
-    pub async fn prepare(&self, request: PrepareJobRequest) -> Result<(String, String)> {
+    pub async fn prepare(&self, request: PrepareJobRequest) -> Result<(String, String), Status> {
+        self.prepared.lock().retain(|_, prepared| prepared.since.elapsed() < PREPARATION_LIFETIME);
+        self.check_room(self.prepared.lock().len(), "prepared")?;
+        let prepared = self.plan(request).await.map_err(refusal)?;
+        let answer = (prepared.job.id.clone(), prepared.staging_token.clone());
+        self.prepared.lock().insert(answer.0.clone(), prepared);
+        Ok(answer)
+    }
+
+    async fn plan(&self, request: PrepareJobRequest) -> Result<Prepared> {
         let mut pipeline = request.pipeline.context("the request has no pipeline")?;
         let options = Options::new(request.pipeline_options.unwrap_or_default());
         let selection = self.selector.for_job(&pipeline, &options);
         selection.choose_alternatives(&mut pipeline).await;
         let is_streaming = options.flag("streaming");
-        let (plan, mut pipeline) =
-            offload(true, move || (Plan::new(&pipeline, is_streaming), pipeline)).await;
-        let (plan, mut environments) = (Arc::new(plan?), Vec::new());
-        for planned in &plan.environments {
-            let environment = async {
-                planned.proto.dependencies.iter().try_for_each(artifacts::check_name)?;
-                selection.environment(&planned.proto).await
-            };
-            environments.push(
-                environment.await.with_context(|| format!("transform '{}' cannot run", planned.used_by))?,
-            );
-        }
-        environments::hide_secrets(&mut pipeline);
-
-        let (id, staging_token) = (format!("job-{}", &crate::secret()[..12]), crate::secret());
-        let name = options.text("job_name").map_or(request.job_name, Into::into);
-        let dependencies: Vec<_> = plan
-            .environments
-            .iter()
-            .zip(&environments)
-            .map(
-                |(planned, chosen)| {
-                    if chosen.needs_artifacts { planned.proto.dependencies.clone() } else { Vec::new() }
-                },
-            )
+        let (plan, pipeline) = offload(true, move || (Plan::new(&pipeline, is_streaming), pipeline)).await;
+        let plan = Arc::new(plan?);
+        let environments = plan.environments.iter().zip(selection.environments(&plan).await?);
+        let dependencies: BTreeMap<_, _> = environments
+            .filter(|(planned, chosen)| chosen.needs_artifacts && !planned.proto.dependencies.is_empty())
+            .map(|(planned, _)| (planned.id.clone(), planned.proto.dependencies.clone()))
             .collect();
-        let artifacts = dependencies.iter().all(Vec::is_empty).then(|| vec![Vec::new(); environments.len()]);
-        let job = Job::new(id.clone(), name, pipeline, options);
-        let mut prepared = self.prepared.lock();
-        prepared.retain(|_, prepared| prepared.since.elapsed() < PREPARATION_LIFETIME);
-        prepared.insert(
-            id.clone(),
-            Prepared {
-                job,
-                plan,
-                environments,
-                staging_token: staging_token.clone(),
-                dependencies,
-                artifacts,
-                since: Instant::now(),
-            },
-        );
-        Ok((id, staging_token))
+        let name = options.text("job_name").map_or(request.job_name, Into::into);
+        Ok(Prepared {
+            job: Job::new(format!("job-{}", &crate::secret()[..12]), name, pipeline, options),
+            plan,
+            staging_token: crate::secret(),
+            artifacts: dependencies.is_empty().then(Staged::new),
+            dependencies,
+            since: Instant::now(),
+        })
     }
 
     pub async fn stage(&self, client: &mut Uploader) -> Result<(), Status> {
@@ -111,67 +111,98 @@ impl Registry {
             .map(|(id, job)| (id.clone(), job.dependencies.clone()));
         let (id, dependencies) = found
             .ok_or_else(|| Status::permission_denied("this staging token belongs to no prepared job"))?;
-        let mut artifacts = Vec::new();
-        for wanted in &dependencies {
-            let fetched = client.fetch_all(wanted, &self.artifacts).await;
-            artifacts.push(fetched.map_err(|error| Status::invalid_argument(format!("{error:#}")))?);
+        let mut artifacts = Staged::new();
+        for (environment, wanted) in dependencies {
+            artifacts.insert(environment, client.fetch_all(&wanted, &self.artifacts).await.map_err(refusal)?);
         }
         self.prepared.lock().entry(id).and_modify(|prepared| prepared.artifacts = Some(artifacts));
         Ok(())
     }
 
-    pub fn run(&self, id: &str) -> Result<(), Status> {
-        let mut prepared = self.prepared.lock();
+    pub async fn run(self: Arc<Self>, id: &str) -> Result<(), Status> {
+        // Taken before the check, so that a server that stops waits for this job too.
+        let _starting = self.running.token();
         if self.running.is_closed() {
             return Err(Status::unavailable("the server is shutting down"));
         }
-        if prepared.get(id).is_some_and(|prepared| prepared.artifacts.is_none()) {
+        if self.prepared.lock().get(id).is_some_and(|prepared| prepared.artifacts.is_none()) {
             return Err(Status::failed_precondition("the job's artifacts have not been staged"));
         }
         // A client that retries Run gets the job that it already started.
-        let Some(Prepared { job, plan, environments, artifacts, .. }) = prepared.remove(id) else {
+        let Some(Prepared { job, plan, artifacts, .. }) = self.prepared.lock().remove(id) else {
             return self.get(id).map(drop);
         };
+        self.check_room(self.live.lock().len(), "running")?;
         let job = Arc::new(job);
-        job.move_to(State::Starting);
-        let mut jobs = self.jobs.lock();
-        let has_ended = |job: &Arc<Job>| is_final(job.state().state());
-        if jobs.iter().filter(|job| has_ended(job)).count() >= MOST_ENDED_JOBS
-            && let Some(oldest) = jobs.iter().position(has_ended)
-        {
-            jobs.remove(oldest);
-        }
-        jobs.push(job.clone());
-        self.running.spawn(self.engine.clone().run(Submission {
-            job,
-            plan,
-            environments,
-            artifacts: artifacts.unwrap_or_default(),
-        }));
+        let submitted = self.submit(job.clone(), plan, artifacts.unwrap_or_default()).await;
+        let submission =
+            submitted.inspect_err(|_| drop(self.folder.job_folder(id).remove())).map_err(refusal)?;
+        self.spawn(job, self.engine.clone().run(submission));
         Ok(())
+    }
+
+    pub(super) fn spawn(
+        self: &Arc<Self>,
+        job: Arc<Job>,
+        life: impl Future<Output = Ending> + Send + 'static,
+    ) {
+        job.move_to(State::Starting);
+        self.live.lock().push(job.clone());
+        if self.running.is_closed() && !self.folder.is_durable {
+            job.cancel();
+        }
+        let registry = self.clone();
+        self.running.spawn(async move {
+            if registry.clone().end(job.clone(), life.await).await {
+                registry.live.lock().retain(|other| other.id != job.id);
+            }
+        });
     }
 
     /// A job is unknown until it runs. Python then follows it without a deadline.
     pub fn get(&self, id: &str) -> Result<Arc<Job>, Status> {
-        self.jobs
-            .lock()
-            .iter()
-            .rfind(|job| job.id == id)
-            .cloned()
-            .ok_or_else(|| Status::not_found(format!("there is no job '{id}'")))
+        if let Some(job) = self.live.lock().iter().find(|job| job.id == id) {
+            return Ok(job.clone());
+        }
+        let history = &self.folder.history;
+        if !history.has(id) {
+            return Err(Status::not_found(format!("there is no job '{id}'")));
+        }
+        let lost = |error: std::io::Error| Status::data_loss(error.to_string());
+        Ok(Arc::new(Job::from_history(
+            id.into(),
+            history.summary(id).map_err(lost)?,
+            history.details(id).map_err(lost)?,
+        )))
     }
 
+    pub(super) fn live(&self) -> Vec<Arc<Job>> {
+        self.live.lock().clone()
+    }
+
+    /// Oldest first. Ended jobs come without their pipelines, messages and metrics.
     pub fn all(&self) -> Vec<Arc<Job>> {
-        self.jobs.lock().clone()
+        let (mut jobs, history) = (self.live(), &self.folder.history);
+        let ended = history.ids().into_iter().filter(|id| jobs.iter().all(|job| job.id != *id));
+        let read = |id: String| {
+            Some(Arc::new(Job::from_history(id.clone(), history.summary(&id).ok()?, Default::default())))
+        };
+        jobs.extend(ended.filter_map(read).collect::<Vec<_>>());
+        jobs.sort_by_key(|job| job.submitted);
+        jobs
     }
 
-    pub async fn cancel_all(&self) {
-        // Under the lock that `run` holds, so that no job slips in between.
-        drop((self.prepared.lock(), self.running.close()));
-        let had_jobs = !self.running.is_empty();
-        self.all().iter().for_each(|job| job.cancel());
+    /// Jobs take a last checkpoint or, if nothing could resume them, are cancelled.
+    pub async fn stop_all(&self) {
+        self.running.close();
+        let cancels = !self.folder.is_durable && !self.running.is_empty();
+        if self.folder.is_durable {
+            self.engine.stopping.cancel();
+        } else {
+            self.live().iter().for_each(|job| job.cancel());
+        }
         self.running.wait().await;
-        if had_jobs {
+        if cancels {
             // Lets the final states reach their clients.
             tokio::time::sleep(Duration::from_millis(100)).await;
         }

@@ -16,13 +16,18 @@ use tonic::{Request, Response, Status, Streaming};
 
 use super::{Registry, StagingEndpoint, feed};
 use crate::artifacts::Uploader;
+use crate::engine::offload;
 use crate::options::Options;
 
 /// Java's client sleeps this long between asking for a job's state. An answer that waits as long for
 /// the job to end spares short jobs that sleep.
 const JAVA_POLL_INTERVAL: Duration = Duration::from_secs(3);
 
-type Reply<T> = Result<Response<T>, Status>;
+pub type Reply<T> = Result<Response<T>, Status>;
+
+pub fn refusal(error: anyhow::Error) -> Status {
+    Status::invalid_argument(format!("{error:#}"))
+}
 
 #[derive(Clone)]
 pub struct Service {
@@ -44,9 +49,8 @@ impl JobService for Service {
         })?;
         let registry = self.registry.clone();
         let prepared = tokio::spawn(async move { registry.prepare(request.into_inner()).await }).await;
-        let (preparation_id, staging_session_token) = prepared
-            .map_err(|error| Status::internal(format!("planning failed: {error}")))?
-            .map_err(|error| Status::invalid_argument(format!("{error:#}")))?;
+        let (preparation_id, staging_session_token) =
+            prepared.map_err(|error| Status::internal(format!("planning failed: {error}")))??;
         let artifact_staging_endpoint = Some(ApiServiceDescriptor::at(endpoint));
         Ok(Response::new(pb::PrepareJobResponse {
             preparation_id,
@@ -57,12 +61,17 @@ impl JobService for Service {
 
     async fn run(&self, request: Request<pb::RunJobRequest>) -> Reply<pb::RunJobResponse> {
         let job_id = request.into_inner().preparation_id;
-        self.registry.run(&job_id)?;
+        let (registry, id) = (self.registry.clone(), job_id.clone());
+        // A client that hangs up must not leave an update half done.
+        tokio::spawn(async move { registry.run(&id).await })
+            .await
+            .map_err(|error| Status::internal(error.to_string()))??;
         Ok(Response::new(pb::RunJobResponse { job_id }))
     }
 
     async fn get_jobs(&self, _: Request<pb::GetJobsRequest>) -> Reply<pb::GetJobsResponse> {
-        let job_info = self.registry.all().into_iter().map(|job| pb::JobInfo {
+        let registry = self.registry.clone();
+        let job_info = offload(true, move || registry.all()).await.into_iter().map(|job| pb::JobInfo {
             job_id: job.id.clone(),
             job_name: job.name.clone(),
             pipeline_options: Some(job.options.masked()),
@@ -75,7 +84,7 @@ impl JobService for Service {
         let job = self.registry.get(&request.get_ref().job_id)?;
         let agent = request.metadata().get("user-agent");
         if agent.is_some_and(|agent| agent.as_bytes().starts_with(b"grpc-java")) {
-            let _ = tokio::time::timeout(JAVA_POLL_INTERVAL, feed::states(job.subscribe()).count()).await;
+            let _ = tokio::time::timeout(JAVA_POLL_INTERVAL, feed::ended(job.subscribe())).await;
         }
         Ok(Response::new(job.state()))
     }
@@ -85,14 +94,14 @@ impl JobService for Service {
         request: Request<pb::GetJobPipelineRequest>,
     ) -> Reply<pb::GetJobPipelineResponse> {
         let job = self.registry.get(&request.get_ref().job_id)?;
-        Ok(Response::new(pb::GetJobPipelineResponse { pipeline: Some(job.pipeline.clone()) }))
+        Ok(Response::new(pb::GetJobPipelineResponse { pipeline: Some(job.shown_pipeline()) }))
     }
 
     async fn cancel(&self, request: Request<pb::CancelJobRequest>) -> Reply<pb::CancelJobResponse> {
         let job = self.registry.get(&request.get_ref().job_id)?;
         job.cancel();
         // Clients stop their LOOPBACK pool as soon as this returns, so the workers must be gone by then.
-        feed::states(job.subscribe()).count().await;
+        feed::ended(job.subscribe()).await;
         Ok(Response::new(pb::CancelJobResponse { state: job.state().state }))
     }
 
@@ -130,7 +139,7 @@ impl JobService for Service {
         &self,
         request: Request<pb::GetJobMetricsRequest>,
     ) -> Reply<pb::GetJobMetricsResponse> {
-        let metrics = self.registry.get(&request.get_ref().job_id)?.metrics.lock().results();
+        let metrics = self.registry.get(&request.get_ref().job_id)?.metric_results();
         Ok(Response::new(pb::GetJobMetricsResponse { metrics: Some(metrics) }))
     }
 

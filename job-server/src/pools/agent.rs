@@ -118,6 +118,7 @@ impl Agent {
             name: host_name(),
             slots,
             images: self.config.image.clone(),
+            is_preemptible: self.config.preemptible,
             endpoint: self.endpoint.clone(),
         });
         tracing::info!("Joined {} with {slots} slots.", self.config.server);

@@ -32,10 +32,11 @@ pub async fn serve(channel: Channel<impl AsyncRead + AsyncWrite + Unpin>, fleet:
         let mut watches = started.lock();
         let Some(watches) = watches.as_mut() else { return };
         match message {
-            FromAgent::JoinV1 { name, slots, images, endpoint } => {
+            FromAgent::JoinV1 { name, slots, images, endpoint, is_preemptible } => {
                 let launcher = Arc::new(Link {
                     name: name.clone(),
                     endpoint,
+                    is_preemptible,
                     orders: orders.clone(),
                     started: started.clone(),
                 });
@@ -62,6 +63,7 @@ pub async fn serve(channel: Channel<impl AsyncRead + AsyncWrite + Unpin>, fleet:
 
 struct Link {
     name: String,
+    is_preemptible: bool,
     endpoint: String,
     orders: mpsc::UnboundedSender<FromServer>,
     started: Started,
@@ -70,7 +72,11 @@ struct Link {
 #[tonic::async_trait]
 impl Launcher for Link {
     async fn set_up(&self, _assignment: &Assignment) -> Result<Setup> {
-        Ok(Setup { endpoint: Some(self.endpoint.clone()), has_packages: false })
+        Ok(Setup {
+            endpoint: Some(self.endpoint.clone()),
+            has_packages: false,
+            is_preemptible: self.is_preemptible,
+        })
     }
 
     async fn launch(&self, Launch { worker_id: worker, console, .. }: Launch) -> Result<Box<dyn Instance>> {

@@ -25,6 +25,8 @@ pub enum FromAgent {
         slots: usize,
         images: Vec<String>,
         endpoint: String,
+        #[serde(default)]
+        is_preemptible: bool,
     },
     /// It wants no new workers, and exits once those that it has are gone.
     Leave,

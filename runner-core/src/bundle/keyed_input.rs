@@ -2,13 +2,13 @@
 //! for time-sorted input, still waiting for earlier ones.
 
 use super::Input;
+use crate::Result;
 use crate::agenda::Address;
 use crate::plan::Node;
 use crate::state::{StateShard, Transaction};
 use crate::store::{Block, BlockBuilder, PAGE_BYTES, Store};
 use crate::task::{Commit, KeyedWork, Sorted};
 use crate::time::Millis;
-use crate::{Error, Result};
 
 pub fn prepare(
     work: KeyedWork<StateShard>,
@@ -17,15 +17,15 @@ pub fn prepare(
     input: &mut Input,
     commit: &mut Commit,
 ) -> Result<Transaction> {
-    let stateful =
-        node.stage()?.stateful.as_ref().ok_or(Error::Malformed("a stateless stage got keyed work"))?;
+    let stateful = node.keyed_stage()?;
     let states = work.shards.iter().map(|shard| (shard.id, shard.state.clone())).collect();
-    let mut transaction = Transaction::new(states, work.clocks);
+    let mut transaction = Transaction::new(states, work.clocks, node, store)?;
+    let timers_per_shard = store.task_cells().div_ceil(work.shards.len().max(1));
     let is_expired = |max_timestamp| work.clocks.watermark > node.windowing.expiry(max_timestamp);
     for shard in work.shards {
         // A shard gets timers or elements, never both: an element may clear a timer that is due.
         if shard.blocks.is_empty() {
-            transaction.fire_timers(shard.id, node, stateful, &mut input.timers);
+            transaction.fire_timers(shard.id, timers_per_shard, node, &mut input.timers)?;
         }
         let mut blocks = shard.blocks;
         if let Some(span) = &shard.sorted {

@@ -99,8 +99,8 @@ impl Bundle {
             commit.residuals.push(Residual { block, watermark: None, delay: 0 });
         }
         commit.deliveries.extend(self.router.finish()?);
-        if let (Some(transaction), Some(stateful)) = (self.state.close(), &node.stage()?.stateful) {
-            commit.wakes = transaction.commit(&self.timers_set, node, stateful, wall_clock)?;
+        if let Some(transaction) = self.state.close() {
+            commit.shards = transaction.commit(&self.timers_set, node, store, wall_clock)?;
         }
         Ok(commit)
     }

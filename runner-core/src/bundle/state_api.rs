@@ -10,7 +10,7 @@ use prost::Message;
 
 use crate::coder::wire;
 use crate::plan::{DescriptorId, MapValues, Node, NodeId, Plan};
-use crate::state::paging::{put_entry, spool_page, table_page};
+use crate::state::paging::{entries_page, first_key, put_entry, spool_page};
 use crate::state::{Transaction, ViewSnapshot};
 use crate::store::{Block, PAGE_BYTES, Slice, Store};
 use crate::{Error, Result};
@@ -158,7 +158,7 @@ impl StateApi {
                 let values = self.blocks.iter().find_map(|block| block.large_group(wanted));
                 let values = values
                     .ok_or_else(|| Error::Worker("a large group was read outside its bundle".into()))?;
-                return spool_page(Some(values), token).map(Some);
+                return spool_page(Some(&values), token).map(Some);
             }
             Key::IterableSideInput(key) => (&key.transform_id, &key.side_input_id, &key.window),
             Key::MultimapSideInput(key) => (&key.transform_id, &key.side_input_id, &key.window),
@@ -182,12 +182,16 @@ impl StateApi {
         };
         let by_key = || contents.by_key(coder, &self.store);
         let page = match key {
-            Key::MultimapSideInput(key) => spool_page(by_key()?.get(&key.key[..]), token),
-            Key::MultimapKeysValuesSideInput(_) => table_page(&*by_key()?, (&[], None), token, put_entry),
-            Key::MultimapKeysSideInput(_) => table_page(&*by_key()?, (&[], None), token, |key, _, output| {
-                output.extend_from_slice(key);
-                Ok(())
-            }),
+            Key::MultimapSideInput(key) => spool_page(Some(&by_key()?.get(&key.key, &self.store)?), token),
+            Key::MultimapKeysValuesSideInput(_) => {
+                entries_page(by_key()?.entries_from(first_key(token), &self.store)?, put_entry)
+            }
+            Key::MultimapKeysSideInput(_) => {
+                entries_page(by_key()?.entries_from(first_key(token), &self.store)?, |key, _, output| {
+                    output.extend_from_slice(key);
+                    Ok(())
+                })
+            }
             _ => spool_page(Some(&contents.values), token),
         };
         page.map(Some)

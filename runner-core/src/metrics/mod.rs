@@ -53,6 +53,16 @@ pub struct Metrics {
 }
 
 impl Metrics {
+    pub fn from_committed(committed: Vec<MonitoringInfo>) -> Self {
+        let mut metrics = Self::default();
+        metrics.committed.add(committed);
+        metrics
+    }
+
+    pub fn committed(&self) -> Vec<MonitoringInfo> {
+        self.committed.clone().into_infos().collect()
+    }
+
     /// Reports are cumulative within a bundle, so each replaces the last.
     pub fn progress(&mut self, task: TaskId, report: Vec<MonitoringInfo>) {
         self.running.insert(task, report);
@@ -74,10 +84,7 @@ impl Metrics {
     pub fn results(&self) -> MetricResults {
         let mut attempted = self.failed.clone();
         attempted.add(self.committed.clone().into_infos().chain(self.running.values().flatten().cloned()));
-        MetricResults {
-            attempted: attempted.into_infos().collect(),
-            committed: self.committed.clone().into_infos().collect(),
-        }
+        MetricResults { attempted: attempted.into_infos().collect(), committed: self.committed() }
     }
 }
 

@@ -143,7 +143,11 @@ impl Descriptors {
 
         let known = self.environments.iter().position(|known| known.proto == proto);
         let environment = EnvironmentId(known.unwrap_or(self.environments.len()));
-        self.environments.extend(known.is_none().then_some(Environment { proto, used_by: unique_name }));
+        if known.is_none() {
+            let first = graph.environments.iter().find(|(_, other)| **other == proto);
+            let id = first.map_or(environment_id, |(id, _)| id.clone());
+            self.environments.push(Environment { id, proto, used_by: unique_name });
+        }
         let (sinks, input, has_timers) = (contents.sinks.len(), contents.source.0, contents.has_timers);
         self.all.push(Descriptor { environment, sinks, input, has_timers, ports, unbound });
         Ok(DescriptorId(self.all.len() - 1))

@@ -3,8 +3,10 @@
 
 use std::collections::{HashMap, HashSet};
 
+use gantry_proto::urn::transform as urn;
+
 use super::leaves::{Graph, Role, Step};
-use super::{order, refuse, within};
+use super::{Pins, order, refuse, within};
 use crate::Result;
 
 /// Nested Flattens can list a collection exponentially often.
@@ -33,6 +35,7 @@ pub struct Draft {
     pub collection: String,
     /// The drafts that feed it and the collections that they write, with Flattens seen through.
     pub feeds: Vec<(usize, String)>,
+    pub needs_stable_input: bool,
 }
 
 impl Draft {
@@ -43,8 +46,15 @@ impl Draft {
 }
 
 /// Returns drafts with producers before consumers.
-pub fn fuse(graph: &Graph) -> Result<Vec<Draft>> {
-    let mut fuser = Fuser { graph, drafts: Vec::new(), feeds: HashMap::new(), readers: HashMap::new() };
+pub fn fuse(graph: &Graph, pins: &Pins) -> Result<Vec<Draft>> {
+    let mut fuser = Fuser {
+        graph,
+        pins,
+        stable: HashSet::new(),
+        drafts: Vec::new(),
+        feeds: HashMap::new(),
+        readers: HashMap::new(),
+    };
     for step in &graph.steps {
         within(step.name(), fuser.add(step))?;
     }
@@ -67,6 +77,9 @@ pub fn fuse(graph: &Graph) -> Result<Vec<Draft>> {
 
 struct Fuser<'a> {
     graph: &'a Graph,
+    pins: &'a Pins,
+    /// Collections that come, at least in part, from a reshuffle or a grouping.
+    stable: HashSet<&'a String>,
     drafts: Vec<Draft>,
     feeds: HashMap<&'a str, Vec<(usize, String)>>,
     /// Stages that would share their input with another step.
@@ -75,6 +88,14 @@ struct Fuser<'a> {
 
 impl<'a> Fuser<'a> {
     fn add(&mut self, step: &'a Step) -> Result<()> {
+        let is_stable = match step.role {
+            Role::Union => {
+                step.transform.urn() != urn::FLATTEN
+                    || step.transform.inputs.values().any(|input| self.stable.contains(input))
+            }
+            role => role == Role::Group,
+        };
+        self.stable.extend(step.transform.outputs.values().filter(|_| is_stable));
         let draft = match step.role {
             Role::Union => {
                 let feeds = step.transform.inputs.values().flat_map(|input| &self.feeds[input.as_str()]);
@@ -104,7 +125,12 @@ impl<'a> Fuser<'a> {
 
     fn start(&mut self, kind: Kind, step: &Step, collection: &str) -> usize {
         let feeds = self.feeds.get(collection).cloned().unwrap_or_default();
-        self.drafts.push(Draft { kind, steps: vec![step.clone()], collection: collection.into(), feeds });
+        let collection = collection.to_owned();
+        let needs_stable_input = match kind {
+            Kind::Stage { .. } => step.pardo.requires_stable_input || self.stable.contains(&collection),
+            _ => matches!(kind, Kind::View),
+        };
+        self.drafts.push(Draft { kind, steps: vec![step.clone()], collection, feeds, needs_stable_input });
         self.drafts.len() - 1
     }
 
@@ -122,7 +148,14 @@ impl<'a> Fuser<'a> {
 
         let producer =
             self.feeds[input].iter().filter(|(_, written)| written == input).map(|(producer, _)| producer);
-        let mut candidates = producer.chain(self.readers.get(input).into_iter().flatten()).copied();
+        let pin = self.pins.get(step.name());
+        let readers = self
+            .readers
+            .get(input)
+            .into_iter()
+            .flatten()
+            .filter(|stage| self.pins.get(self.drafts[**stage].steps[0].name()) == pin);
+        let mut candidates = producer.filter(|_| pin.is_none()).chain(readers).copied();
         let stage = match candidates.find(|stage| can_share && self.can_join(*stage, step, &new_views)) {
             Some(stage) => {
                 self.drafts[stage].steps.push(step.clone());

@@ -14,6 +14,8 @@ use crate::Result;
 use crate::coder::ElementCoder;
 use crate::windowing::{OutputTime, Windowing};
 
+const MOST_TRANSFORMS: usize = 100_000;
+const DEEPEST_COMPOSITE: usize = 1000;
 const REQUIREMENTS: [&str; 6] = [
     requirement::FINALIZATION,
     requirement::ON_WINDOW_EXPIRATION,
@@ -106,6 +108,12 @@ impl Graph {
             return refuse(format!("the pipeline requires '{unknown}', which Gantry does not support"));
         }
         let components = pipeline.components.clone().unwrap_or_default();
+        if components.transforms.len() > MOST_TRANSFORMS {
+            return refuse(format!(
+                "the pipeline has {} transforms, and the limit is {MOST_TRANSFORMS}",
+                components.transforms.len()
+            ));
+        }
         let mut graph = Self {
             steps: Vec::new(),
             collections: components.pcollections,
@@ -114,22 +122,33 @@ impl Graph {
             coders: Coders::new(components.coders),
             submitted_as_streaming,
         };
-        let mut visited = HashSet::new();
-        let mut unvisited: Vec<(&str, &String)> =
-            pipeline.root_transform_ids.iter().rev().map(|id| ("the pipeline", id)).collect();
-        while let Some((parent, id)) = unvisited.pop() {
+        let (mut visited, mut names) = (HashSet::new(), HashSet::new());
+        let mut unvisited: Vec<(&str, &String, usize)> =
+            pipeline.root_transform_ids.iter().rev().map(|id| ("the pipeline", id, 1)).collect();
+        while let Some((parent, id, depth)) = unvisited.pop() {
             let Some(transform) = components.transforms.get(id) else {
                 return refuse(format!("{parent} contains transform '{id}', which is not defined"));
             };
             let name = if transform.unique_name.is_empty() { id } else { &transform.unique_name };
+            if depth > DEEPEST_COMPOSITE {
+                return refuse(format!(
+                    "transform '{name}' is inside more than the limit of {DEEPEST_COMPOSITE} composites"
+                ));
+            }
             if !visited.insert(id) {
                 return refuse(format!("transform '{name}' contains itself, or is part of two composites"));
             }
             match within(name, graph.step(id, transform, &components.transforms))? {
-                Some(step) => graph.steps.push(step),
-                None => {
-                    unvisited.extend(transform.subtransforms.iter().rev().map(|child| (name.as_str(), child)))
+                Some(mut step) => {
+                    // Stored data is found by name, so a name that an SDK repeats gets the id too.
+                    if !names.insert(name) {
+                        step.transform.unique_name = format!("{name} ({id})");
+                    }
+                    graph.steps.push(step);
                 }
+                None => unvisited.extend(
+                    transform.subtransforms.iter().rev().map(|child| (name.as_str(), child, depth + 1)),
+                ),
             }
         }
         graph.sort()?;

@@ -11,6 +11,7 @@ mod explain;
 mod fuse;
 mod go;
 mod helpers;
+mod identity;
 mod leaves;
 mod nodes;
 mod order;
@@ -23,8 +24,10 @@ use std::collections::BTreeMap;
 use std::ops::Index;
 
 use gantry_proto::pipeline as pb;
+use gantry_proto::stored::Identity;
 
 pub use descriptor::{Descriptor, SOURCE_PORT, sink_index, sink_port};
+pub(crate) use identity::SEPARATOR;
 pub use script::{Script, ScriptEvent};
 pub use sdk::Sdk;
 
@@ -41,6 +44,9 @@ pub struct EnvironmentId(pub usize);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct DescriptorId(pub usize);
+
+/// Transforms that must start a stage, by name. Only those with the same number may share one.
+pub type Pins = BTreeMap<String, usize>;
 
 #[derive(Debug)]
 pub struct Plan {
@@ -59,6 +65,8 @@ pub struct Plan {
 
 #[derive(Debug)]
 pub struct Environment {
+    /// The first id under which the pipeline defines it.
+    pub id: String,
     pub proto: pb::Environment,
     /// The name of one transform that runs there, for messages.
     pub used_by: String,
@@ -68,6 +76,7 @@ pub struct Environment {
 pub struct Node {
     /// The unique name of its first transform.
     pub name: String,
+    pub identity: Identity,
     pub kind: NodeKind,
     pub input: ElementCoder,
     pub windowing: Windowing,
@@ -79,6 +88,8 @@ pub struct Node {
     pub is_batch: bool,
     /// It does nothing until all its input has arrived.
     pub waits_for_end: bool,
+    /// User code may rely on getting the same input again after a failure.
+    pub needs_stable_input: bool,
 }
 
 #[derive(Debug)]
@@ -140,6 +151,7 @@ pub struct Stateful {
 #[derive(Debug)]
 pub struct State {
     pub name: String,
+    pub id: u32,
     /// Present for a multimap, whose entries can be listed only with the number of their values.
     pub map_values: Option<MapValues>,
 }
@@ -154,6 +166,7 @@ pub enum MapValues {
 #[derive(Debug)]
 pub struct TimerFamily {
     pub name: String,
+    pub id: u32,
     pub in_event_time: bool,
 }
 
@@ -166,9 +179,13 @@ pub struct Splittable {
 impl Plan {
     /// Fails with [`Error::Refused`], naming the cause, if the pipeline cannot run.
     pub fn new(pipeline: &pb::Pipeline, submitted_as_streaming: bool) -> Result<Self> {
+        Self::pinned(pipeline, submitted_as_streaming, &Pins::new())
+    }
+
+    pub fn pinned(pipeline: &pb::Pipeline, submitted_as_streaming: bool, pins: &Pins) -> Result<Self> {
         let mut graph = leaves::Graph::of(pipeline, submitted_as_streaming)?;
         expand::expand(&mut graph)?;
-        let drafts = fuse::fuse(&graph)?;
+        let drafts = fuse::fuse(&graph, pins)?;
         nodes::build(graph, drafts)
     }
 
@@ -213,12 +230,23 @@ impl Node {
         self.as_stage()?.stateful.as_ref()
     }
 
+    pub(crate) fn keyed_stage(&self) -> Result<&Stateful> {
+        self.stateful().ok_or(Error::Malformed("a stateless node got keyed work"))
+    }
+
     pub fn side_inputs(&self) -> &[SideInput] {
         self.as_stage().map_or(&[], |stage| &stage.side_inputs)
     }
 
     pub fn is_unbounded_source(&self) -> bool {
         self.splittable().is_some_and(|splittable| splittable.is_unbounded)
+    }
+}
+
+impl Stateful {
+    /// The family with this id, and its index.
+    pub(crate) fn timer_family(&self, id: u32) -> Option<(usize, &TimerFamily)> {
+        self.timer_families.iter().enumerate().find(|(_, family)| family.id == id)
     }
 }
 

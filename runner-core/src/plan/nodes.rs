@@ -5,6 +5,7 @@ use gantry_proto::urn::{self, coder};
 use super::descriptor::{Descriptors, Port};
 use super::fuse::{Draft, Kind};
 use super::helpers::WindowHelper;
+use super::identity::Identities;
 use super::leaves::{Graph, Step};
 use super::{Group, Node, NodeId, NodeKind, Output, Plan, python, script, stage, within};
 use crate::Result;
@@ -23,15 +24,14 @@ pub fn build(mut graph: Graph, drafts: Vec<Draft>) -> Result<Plan> {
         .map(|(draft, exits)| can_state_back(&graph, draft, exits, &drafts))
         .collect();
     let mut descriptors = Descriptors::default();
-    let mut nodes = Vec::new();
+    let (mut nodes, mut identities) = (Vec::new(), Identities::default());
     for (index, (draft, exits)) in drafts.iter().zip(exits).enumerate() {
         let touches_state_backed = state_backed[index]
             || (matches!(draft.kind, Kind::Stage { .. })
                 && draft.feeds.iter().any(|(producer, _)| state_backed[*producer]));
-        nodes.push(within(
-            draft.steps[0].name(),
-            node(&mut graph, &mut descriptors, draft, exits, touches_state_backed),
-        )?);
+        let node = node(&mut graph, &mut descriptors, draft, exits, touches_state_backed)
+            .and_then(|node| Ok(Node { identity: identities.of(&mut graph, draft, &node)?, ..node }));
+        nodes.push(within(draft.steps[0].name(), node)?);
     }
     let mut outputs = graph.steps.iter().flat_map(|step| step.transform.outputs.values());
     Ok(Plan {
@@ -128,6 +128,8 @@ fn node(
         |(exit, consumers): (String, _)| Ok(Output { coder: graph.element_coder(&exit)?, consumers });
     Ok(Node {
         name: root.name().into(),
+        identity: Default::default(),
+        needs_stable_input: draft.needs_stable_input,
         kind,
         input,
         windowing,

@@ -1,11 +1,14 @@
 //! Describes a fused stage: its descriptor, side inputs, state and timers.
 
+use std::collections::BTreeSet;
+
 use gantry_proto::pipeline::{state_spec::Spec, time_domain};
 use gantry_proto::urn::{self, coder};
 
 use super::descriptor::{Contents, Descriptors, Port};
 use super::expand::part_of;
 use super::helpers::WindowHelper;
+use super::identity::short_name;
 use super::leaves::{Graph, Step};
 use super::{
     MapValues, NodeId, SideInput, Splittable, Stage, State, Stateful, TimerFamily, python, refuse, within,
@@ -102,7 +105,7 @@ fn stateful(
                 return refuse(format!("its timer '{name}' has an unknown time domain"));
             }
         };
-        timer_families.push(TimerFamily { name: name.clone(), in_event_time });
+        timer_families.push(TimerFamily { name: name.clone(), id: short_name(name), in_event_time });
     }
 
     let mut states = Vec::new();
@@ -122,7 +125,15 @@ fn stateful(
             Some(shape) => Ok(MapValues::Skippable(shape)),
             None => descriptors.add_value_splitter(graph, &root.transform, coder).map(MapValues::Opaque),
         });
-        states.push(State { name: name.clone(), map_values: map_values.transpose()? });
+        states.push(State { name: name.clone(), id: short_name(name), map_values: map_values.transpose()? });
+    }
+    let ids: BTreeSet<_> = states
+        .iter()
+        .map(|state| (0, state.id))
+        .chain(timer_families.iter().map(|family| (1, family.id)))
+        .collect();
+    if ids.len() < states.len() + timer_families.len() {
+        return refuse("the names of two of its states or timers have the same hash; rename one");
     }
     let expiry_name = &root.pardo.on_window_expiration_timer_family_spec;
     let expiry_family =

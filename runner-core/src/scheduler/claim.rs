@@ -1,3 +1,5 @@
+use bytes::Bytes;
+
 use super::input::{Hold, Inputs};
 use super::plain::PlainClaim;
 use crate::task::ShardId;
@@ -5,7 +7,7 @@ use crate::time::Millis;
 
 /// What a running task took from its node. It holds the watermark, and is put back on failure.
 pub enum Claim {
-    Emit { _hold: Hold },
+    Emit { elements: Bytes, _hold: Hold },
     Plain(PlainClaim),
     Shards(Vec<(ShardId, Inputs)>),
     Mapping { side_input: usize },

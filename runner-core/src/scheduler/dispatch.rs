@@ -23,7 +23,9 @@ const FEW_SHARDS: usize = 8;
 impl Scheduler {
     pub(super) fn dispatch(&mut self, now: Millis, actions: &mut Vec<Action>) {
         for id in self.plan.ids().rev() {
-            if !self.nodes[id.0].has_work(self.scripts.clock(now)) || self.is_held_back(id, now) {
+            let is_paused = self.sources_are_paused && self.plan[id].is_unbounded_source();
+            if is_paused || !self.nodes[id.0].has_work(self.scripts.clock(now)) || self.is_held_back(id, now)
+            {
                 continue;
             }
             let openings = self.openings(id);
@@ -94,9 +96,9 @@ impl Scheduler {
         };
         match &mut state.queue {
             Queue::View(_) => None,
-            Queue::Source(queue) => {
-                queue.pop_front().map(|(elements, _hold)| (Work::Emit(elements), Claim::Emit { _hold }))
-            }
+            Queue::Source(queue) => queue
+                .pop_front()
+                .map(|(elements, _hold)| (Work::Emit(elements.clone()), Claim::Emit { elements, _hold })),
             Queue::Keyed(_) => self.take_shards(id, worker, openings, bytes, now),
             Queue::Plain(queue) => {
                 // A test stream's events stay whole, as they would in a single bundle from a real source.
@@ -141,7 +143,8 @@ impl Scheduler {
                 (ready.len().div_ceil(openings.iter().filter(|opening| **opening == worker).count()), bytes)
             }
         };
-        let taken = queue.take(&ready[..share], bytes.max(1), worker, progress);
+        let taken =
+            queue.take(&ready[..share], (bytes.max(1), self.limits.stateful_elements), worker, progress);
         if taken.is_empty() {
             return None;
         }
@@ -150,6 +153,7 @@ impl Scheduler {
         }
         let clocks = Clocks {
             watermark: progress.input,
+            upstream: progress.upstream,
             now: progress.clock,
             simulated: self.scripts.is_simulated(),
             draining: self.draining,

@@ -40,6 +40,10 @@ impl Gate {
         self.waiting.entry(label.window).or_default().push((label.shard, input));
     }
 
+    pub fn waiting(&self) -> impl Iterator<Item = &(ShardId, Input)> {
+        self.waiting.values().flatten()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.waiting.is_empty()
     }

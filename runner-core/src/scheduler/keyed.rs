@@ -3,13 +3,18 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use gantry_proto::stored;
 use parking_lot::Mutex;
 
 use super::input::{Failures, Input, Inputs};
+use super::restore::shard_id;
+use crate::Result;
 use crate::agenda::Wake;
+use crate::cold::{Rows, Run};
 use crate::shuffle::GroupShard;
 use crate::state::StateShard;
-use crate::task::{ShardId, ShardWork, Sorted, WorkerId};
+use crate::store::Checkpoint;
+use crate::task::{ShardCommit, ShardId, ShardWork, Sorted, WorkerId};
 use crate::time::{END, MAX_TIMESTAMP, MIN_TIMESTAMP, Millis};
 
 /// The watermarks and time that decide which shards have work.
@@ -25,6 +30,8 @@ struct Shard {
     /// A node uses one of these two.
     groups: Arc<Mutex<GroupShard>>,
     user_state: Arc<Mutex<StateShard>>,
+    /// Their rows, as of the last commit.
+    rows: Rows,
     waiting: Inputs,
     wake: Wake,
     /// While a task has the shard: the input watermark that it was given.
@@ -56,10 +63,6 @@ pub struct Taken {
 impl KeyedQueue {
     pub fn new(is_grouping: bool, waits_for_end: bool, sorting_delay: Option<Millis>) -> Self {
         Self { shards: BTreeMap::new(), waits_for_end, is_grouping, sorting_delay, cursor: ShardId(0) }
-    }
-
-    pub fn is_sorted(&self) -> bool {
-        self.sorting_delay.is_some()
     }
 
     /// The earliest timestamp that an element arriving at this watermark can hold.
@@ -98,17 +101,17 @@ impl KeyedQueue {
         in_turn.filter(|(_, shard)| is_ready(shard)).map(|(id, _)| *id).collect()
     }
 
-    /// Takes ready shards in order, until they add up to `bytes`.
+    /// Takes ready shards in order, until they add up to `bytes` or, for a stage, to `elements`.
     pub fn take(
         &mut self,
         ready: &[ShardId],
-        bytes: usize,
+        (bytes, elements): (usize, usize),
         worker: Option<WorkerId>,
         progress: Progress,
     ) -> Vec<Taken> {
-        let (mut taken, mut total) = (Vec::new(), 0);
+        let (mut taken, mut total, mut count) = (Vec::new(), 0, 0);
         for &id in ready {
-            if total >= bytes {
+            if total >= bytes || (count >= elements && !self.is_grouping) {
                 break;
             }
             let has_elements = self.has_elements(&self.shards[&id], progress);
@@ -122,10 +125,12 @@ impl KeyedQueue {
                 (has_timers && shard.timers_have_waited) || (is_event_due && sorted_end.is_some());
             let takes_elements = has_elements && (self.is_grouping || !timers_first);
             let needs_all = self.is_grouping || sorted_end.is_some();
-            let inputs = shard
-                .waiting
-                .take(usize::MAX, if needs_all { usize::MAX } else { bytes }, |_| takes_elements);
-            total += inputs.bytes();
+            // Blocks are taken whole, so the limit on elements becomes one on bytes.
+            let element_bytes = shard.waiting.bytes().div_ceil(shard.waiting.count().max(1)).max(1);
+            let limit =
+                if needs_all { usize::MAX } else { bytes.min(element_bytes.saturating_mul(elements)) };
+            let inputs = shard.waiting.take(usize::MAX, limit, |_| takes_elements);
+            (total, count) = (total + inputs.bytes(), count + inputs.count());
             shard.timers_have_waited = has_timers && takes_elements;
             shard.busy_at = Some(progress.input);
             // A hold is later than its elements only if they came too late to be put in order.
@@ -145,9 +150,10 @@ impl KeyedQueue {
         taken
     }
 
-    pub fn commit(&mut self, claimed: Vec<(ShardId, Inputs)>, wakes: Vec<(ShardId, Wake)>) {
-        for (id, wake) in wakes {
-            self.shards.entry(id).or_default().wake = wake;
+    pub fn commit(&mut self, claimed: Vec<(ShardId, Inputs)>, shards: Vec<ShardCommit>) {
+        for ShardCommit { id, wake, rows } in shards {
+            let shard = self.shards.entry(id).or_default();
+            (shard.wake, shard.rows) = (wake, rows);
         }
         for (id, _) in claimed {
             let shard = self.shards.entry(id).or_default();
@@ -190,11 +196,58 @@ impl KeyedQueue {
         self.shards.values().filter_map(|shard| shard.wake.processing).filter(|time| *time > clock).min()
     }
 
-    /// The size of the input that could run, and when the oldest of it arrived.
-    pub fn backlog(&self) -> (usize, Option<Millis>) {
-        if self.waits_for_end || self.is_sorted() {
-            return (0, None);
+    pub fn waiting(&self) -> impl Iterator<Item = (ShardId, &Input)> {
+        self.shards.iter().flat_map(|(id, shard)| shard.waiting.iter().map(|input| (*id, input)))
+    }
+
+    pub fn save(&self, checkpoint: &mut Checkpoint) -> Vec<stored::Shard> {
+        let with_state = self.shards.iter().filter(|(_, shard)| shard.wake != Wake::default());
+        let save = |(id, Shard { wake, rows, .. }): (&ShardId, &Shard)| {
+            let run = |run: &Arc<Run>| stored::shard::Run {
+                pages: run.pages.iter().map(|page| checkpoint.add(page)).collect(),
+            };
+            stored::Shard {
+                id: id.0.into(),
+                event_wake: wake.event,
+                processing_wake: wake.processing,
+                hold: wake.hold,
+                runs: rows.runs.iter().map(run).collect(),
+            }
+        };
+        with_state.map(save).collect()
+    }
+
+    pub fn restore(&mut self, shards: &[stored::Shard], checkpoint: &Checkpoint) -> Result<()> {
+        for stored in shards {
+            let run = |run: &stored::shard::Run| {
+                Ok(Arc::new(Run::new(
+                    run.pages.iter().map(|page| checkpoint.block(*page)).collect::<Result<_>>()?,
+                )))
+            };
+            let rows = Rows { runs: stored.runs.iter().map(run).collect::<Result<_>>()? };
+            let shard = Shard {
+                groups: Arc::new(GroupShard::from_rows(rows.clone()).into()),
+                user_state: Arc::new(StateShard::from_rows(rows.clone()).into()),
+                rows,
+                wake: Wake {
+                    event: stored.event_wake,
+                    processing: stored.processing_wake,
+                    hold: stored.hold,
+                },
+                ..Shard::default()
+            };
+            self.shards.insert(shard_id(stored.id)?, shard);
         }
+        Ok(())
+    }
+
+    /// Whether input runs as it comes, so that a backlog is a reason to slow its producers.
+    pub fn keeps_up(&self) -> bool {
+        !self.waits_for_end && self.sorting_delay.is_none()
+    }
+
+    /// The size of the waiting input, and when the oldest of it arrived.
+    pub fn backlog(&self) -> (usize, Option<Millis>) {
         let waiting = self.shards.values().map(|shard| &shard.waiting);
         (
             waiting.clone().map(Inputs::bytes).sum(),

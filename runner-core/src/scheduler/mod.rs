@@ -10,10 +10,14 @@ mod dispatch;
 mod gate;
 mod input;
 mod keyed;
+mod matching;
 mod node;
 mod plain;
+mod restore;
+mod save;
 mod scripts;
 mod splits;
+mod unsaved;
 mod view;
 mod workers;
 
@@ -21,6 +25,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use input::MOST_ATTEMPTS;
+pub use matching::Renames;
 pub use splits::SplitRequest;
 
 use crate::plan::{EnvironmentId, NodeId, Plan};
@@ -37,6 +42,10 @@ pub struct Limits {
     pub native_tasks: usize,
     /// The most input in one bundle. A node pauses while a consumer has twice this waiting.
     pub bundle_bytes: usize,
+    /// About the most elements in one stateful bundle, each of which may bring a key's state into memory.
+    pub stateful_elements: usize,
+    /// The caller saves checkpoints, so input that must be stable waits for one.
+    pub is_durable: bool,
 }
 
 #[derive(Debug)]
@@ -68,17 +77,19 @@ pub struct Scheduler {
     running: BTreeMap<TaskId, Running>,
     scripts: Scripts,
     draining: bool,
+    sources_are_paused: bool,
     tasks_started: u64,
 }
 
 impl Scheduler {
     pub fn new(plan: Arc<Plan>, limits: Limits) -> Self {
         Self {
-            nodes: plan.nodes.iter().map(NodeState::new).collect(),
+            nodes: plan.nodes.iter().map(|node| NodeState::new(node, limits.is_durable)).collect(),
             workers: Workers::default(),
             running: BTreeMap::new(),
             scripts: Scripts::new(&plan.scripts),
             draining: false,
+            sources_are_paused: false,
             tasks_started: 0,
             plan,
             limits,
@@ -103,8 +114,8 @@ impl Scheduler {
             self.dispatch(now, &mut actions);
             // Test streams wait for the whole pipeline to come to rest between events.
             let clock = self.scripts.clock(now);
-            let at_rest = || self.running.is_empty() && !self.nodes.iter().any(|node| node.has_work(clock));
-            if !(self.scripts.is_playing() && at_rest()) {
+            let at_rest = || self.is_idle() && !self.nodes.iter().any(|node| node.has_work(clock));
+            if self.sources_are_paused || !(self.scripts.is_playing() && at_rest()) {
                 break;
             }
             self.scripts.play_next(&mut self.nodes, now);
@@ -168,10 +179,10 @@ impl Scheduler {
         }
     }
 
-    /// Nobody knows how much of the bundle was done. It runs again, without using up an attempt.
+    /// The task failed through no fault of its input. It runs again, without using up an attempt.
     pub fn redo(&mut self, task: TaskId) {
-        let Some(Running { node, claim, .. }) = self.finish(task) else { return };
-
+        let Some(Running { node, worker, claim }) = self.finish(task) else { return };
+        self.workers.invalidate_cache(worker, node);
         self.nodes[node.0].put_back(claim, None);
     }
 
@@ -193,6 +204,20 @@ impl Scheduler {
         self.draining = true;
         self.scripts.skip_to_end(&mut self.nodes, now);
         self.nodes.iter_mut().for_each(NodeState::drain);
+    }
+
+    /// While unbounded sources are paused, what they have read runs on until the job is idle.
+    pub fn pause_sources(&mut self, are_paused: bool) {
+        self.sources_are_paused = are_paused;
+    }
+
+    /// Whether nothing runs or waits for a checkpoint.
+    pub fn is_idle(&self) -> bool {
+        self.running.is_empty() && !self.needs_checkpoint()
+    }
+
+    pub fn is_draining(&self) -> bool {
+        self.draining
     }
 
     /// How many workers an environment has, and the share of their slots that is in use.

@@ -11,6 +11,7 @@ use super::input::{Hold, Holds, Input};
 use super::keyed::{KeyedQueue, Progress};
 use super::plain::PlainQueue;
 use super::splits;
+use super::unsaved::Unsaved;
 use super::view::View;
 use crate::coder::{Pane, put_header, wire};
 use crate::plan::{Node, NodeKind};
@@ -29,7 +30,8 @@ pub enum Queue {
 pub struct NodeState {
     pub queue: Queue,
     pub gate: Option<Gate>,
-    holds: Holds,
+    pub unsaved: Option<Unsaved>,
+    pub holds: Holds,
     /// The least output watermark of its producers or, for a source, how far it has come.
     pub upstream: Millis,
     pub input: Millis,
@@ -39,7 +41,7 @@ pub struct NodeState {
 }
 
 impl NodeState {
-    pub fn new(node: &Node) -> Self {
+    pub fn new(node: &Node, is_durable: bool) -> Self {
         let keyed = |is_grouping, sorting_delay| {
             Queue::Keyed(KeyedQueue::new(is_grouping, node.waits_for_end, sorting_delay))
         };
@@ -59,6 +61,8 @@ impl NodeState {
         let mut state = Self {
             queue,
             gate: (!node.side_inputs().is_empty()).then(|| Gate::new(node)),
+            unsaved: (is_durable && node.needs_stable_input)
+                .then(|| Unsaved::new(matches!(node.kind, NodeKind::View))),
             holds: Holds::default(),
             upstream: MIN_TIMESTAMP,
             input: MIN_TIMESTAMP,
@@ -91,14 +95,30 @@ impl NodeState {
     }
 
     pub fn receive(&mut self, label: Label, block: Block, now: Millis, clock: Millis) {
-        // Elements that arrive late hold nothing back, or a steady trickle of them would stall time.
-        let earliest_hold = match &mut self.queue {
-            Queue::View(view) => return view.receive(label, block, clock),
+        match &mut self.unsaved {
+            Some(unsaved) => unsaved.push(label, block),
+            None => self.accept(label, block, now, clock),
+        }
+    }
+
+    pub fn accept(&mut self, label: Label, block: Block, now: Millis, clock: Millis) {
+        if let Queue::View(view) = &mut self.queue {
+            return view.receive(label, block, clock);
+        }
+        let hold = self.holds.at(self.hold_for(&block));
+        self.admit(label, Input::new(block, hold, now));
+    }
+
+    /// Elements that arrive late hold nothing back, or a steady trickle of them would stall time.
+    pub fn hold_for(&self, block: &Block) -> Millis {
+        let earliest = match &self.queue {
             Queue::Keyed(queue) => queue.earliest_hold(self.upstream),
             _ => self.upstream,
         };
-        let input =
-            Input::new(block.clone(), self.holds.at(block.hold().max(earliest_hold).min(MAX_TIMESTAMP)), now);
+        block.hold().max(earliest).min(MAX_TIMESTAMP)
+    }
+
+    pub fn admit(&mut self, label: Label, input: Input) {
         match &mut self.gate {
             Some(gate) => gate.push(label, input),
             None => self.enqueue(label.shard, input),
@@ -116,8 +136,10 @@ impl NodeState {
     /// `earlier` are the nodes before this one, already advanced.
     pub fn advance(&mut self, node: &Node, earlier: &mut [NodeState], now: Millis, clock: Millis) {
         if !matches!(self.queue, Queue::Source(_)) {
-            self.upstream =
+            let latest =
                 node.producers.iter().map(|producer| earlier[producer.0].output).min().unwrap_or(END);
+            self.upstream =
+                self.upstream.max(self.unsaved.as_mut().map_or(latest, |unsaved| unsaved.watermark(latest)));
         }
         for (shard, input) in
             self.gate.as_mut().map(|gate| gate.release(node, self.output, earlier)).unwrap_or_default()
@@ -167,11 +189,12 @@ impl NodeState {
 
     /// The size of the input that could run, and when the oldest of it arrived.
     pub fn backlog(&self) -> (usize, Option<Millis>) {
-        match &self.queue {
+        let (bytes, oldest) = match &self.queue {
             Queue::Plain(queue) => (queue.ready.bytes(), queue.ready.front().map(|input| input.arrived)),
-            Queue::Keyed(queue) => queue.backlog(),
-            Queue::Source(_) | Queue::View(_) => (0, None),
-        }
+            Queue::Keyed(queue) if queue.keeps_up() => queue.backlog(),
+            _ => return (0, None),
+        };
+        (bytes + self.unsaved.as_ref().map_or(0, |unsaved| unsaved.bytes), oldest)
     }
 
     /// The next processing time that matters here.
@@ -196,7 +219,7 @@ impl NodeState {
                 for (shard, block) in commit.deferred {
                     queue.push(shard, Input::new(block.clone(), self.holds.at(block.hold()), now));
                 }
-                queue.commit(claimed, commit.wakes);
+                queue.commit(claimed, commit.shards);
             }
             (Claim::Mapping { side_input }, _, Some(gate)) => {
                 gate.answered(side_input, commit.mapped_windows)

@@ -38,6 +38,11 @@ impl PlainClaim {
         &self.whole
     }
 
+    /// All that it has not given up.
+    pub fn kept(&self) -> impl Iterator<Item = &Input> {
+        self.whole.iter().chain(self.parts.iter())
+    }
+
     pub fn is_truncated(&self) -> bool {
         self.origin.truncated
     }
@@ -51,6 +56,17 @@ impl PlainQueue {
                 .into_iter()
                 .for_each(|input| self.ready.push_back(Input { arrived: now, ..input }));
         }
+    }
+
+    pub fn delay(&mut self, input: Input, until: Millis) {
+        self.delayed.entry(until).or_default().push(input);
+    }
+
+    /// With the time at which each resumes, if it is delayed.
+    pub fn waiting(&self) -> impl Iterator<Item = (&Input, Option<Millis>)> {
+        let delayed =
+            self.delayed.iter().flat_map(|(time, inputs)| inputs.iter().map(|input| (input, Some(*time))));
+        self.ready.iter().map(|input| (input, None)).chain(delayed)
     }
 
     pub fn next_resume(&self) -> Option<Millis> {
@@ -100,7 +116,7 @@ impl PlainQueue {
             if residual.delay <= 0 || (self.truncating && !input.truncated) {
                 self.ready.push_back(input);
             } else {
-                self.delayed.entry(now.saturating_add(residual.delay)).or_default().push(input);
+                self.delay(input, now.saturating_add(residual.delay));
             }
         }
     }

@@ -2,6 +2,8 @@
 
 use std::collections::VecDeque;
 
+use gantry_proto::stored::{self, checkpoint::SimulatedClock};
+
 use super::node::NodeState;
 use crate::plan::{Script, ScriptEvent};
 use crate::time::{END, Millis};
@@ -33,6 +35,44 @@ impl Scripts {
         Self {
             playing: playing.collect(),
             clock: if scripts.is_empty() { Clock::Wall } else { Clock::Stopped(0) },
+        }
+    }
+
+    pub fn save(&self, manifest: &mut stored::Checkpoint) {
+        let save = |stream: &Playing| {
+            Some(stored::Script {
+                node: stream.script.outputs.first()?.0 as u32,
+                next: stream.next as u64,
+                elapsed: stream.elapsed,
+            })
+        };
+        manifest.scripts = self.playing.iter().filter_map(save).collect();
+        manifest.simulated_clock = match self.clock {
+            Clock::Wall => None,
+            Clock::Stopped(time) => Some(SimulatedClock::StoppedAt(time)),
+            Clock::Offset(offset) => Some(SimulatedClock::Offset(offset)),
+        };
+    }
+
+    /// `predecessors` has the index in the manifest of each node that it knows.
+    pub fn restore(&mut self, manifest: &stored::Checkpoint, predecessors: &[Option<usize>]) {
+        let mut turns = Vec::new();
+        for stream in std::mem::take(&mut self.playing) {
+            let Some(node) = stream.script.outputs.first().and_then(|node| predecessors[node.0]) else {
+                turns.push((usize::MAX, stream));
+                continue;
+            };
+            let stored = manifest.scripts.iter().enumerate().find(|(_, stored)| stored.node as usize == node);
+            turns.extend(stored.map(|(turn, stored)| {
+                (turn, Playing { next: stored.next as usize, elapsed: stored.elapsed, ..stream })
+            }));
+        }
+        turns.sort_by_key(|(turn, _)| *turn);
+        self.playing = turns.into_iter().map(|(_, stream)| stream).collect();
+        match manifest.simulated_clock {
+            Some(SimulatedClock::StoppedAt(time)) if self.is_playing() => self.clock = Clock::Stopped(time),
+            Some(SimulatedClock::Offset(offset)) if !self.is_playing() => self.clock = Clock::Offset(offset),
+            _ => {}
         }
     }
 

@@ -6,9 +6,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use gantry_proto::stored;
+
+use crate::Result;
 use crate::coder::{Pane, Timing, Window};
+use crate::cold::encoding;
 use crate::state::{ViewContents, ViewSnapshot};
-use crate::store::Block;
+use crate::store::{Block, Checkpoint};
 use crate::task::Label;
 use crate::time::{END, MIN_TIMESTAMP, Millis, earliest};
 use crate::windowing::{Moment, Trigger, TriggerState, Windowing};
@@ -72,10 +76,7 @@ impl View {
             if (*accumulating || !is_whole_window) && is_one_value_updated(&state.shown) {
                 state.shown.drain(..state.shown.len() - 1);
             }
-            let snapshot = Arc::make_mut(&mut self.snapshot);
-            snapshot.version += 1;
-            let values = state.shown.iter().map(|(_, block)| block.clone()).collect();
-            snapshot.windows.insert(window.clone(), Arc::new(ViewContents::new(values)));
+            publish(&mut self.snapshot, window, &state.shown);
             false
         });
     }
@@ -91,7 +92,7 @@ impl View {
     pub fn next_timer(&self, clock: Millis) -> Option<Millis> {
         let next = |(window, (since, _)): (&Window, &(Millis, Panes))| {
             let deadline = self.windowing.trigger.next_deadline(&self.windows.get(window)?.trigger, clock);
-            earliest(deadline, Some(since + 1).filter(|tick| *tick > clock))
+            earliest(deadline, Some(since.saturating_add(1)).filter(|tick| *tick > clock))
         };
         self.fresh.iter().filter_map(next).min()
     }
@@ -106,6 +107,81 @@ impl View {
             snapshot.horizon = snapshot.horizon.max(Some(horizon));
         }
     }
+
+    pub fn save(&self, node: &mut stored::Node, checkpoint: &mut Checkpoint) {
+        let mut save = |panes: &Panes| {
+            panes
+                .iter()
+                .map(|(pane, block)| {
+                    save_values(&Label { pane: *pane, ..Label::default() }, block, checkpoint)
+                })
+                .collect()
+        };
+        for (window, state) in &self.windows {
+            let (fresh_since, fresh) =
+                self.fresh.get(window).map(|(since, fresh)| (*since, save(fresh))).unwrap_or_default();
+            node.windows.push(stored::ViewWindow {
+                window: encoding::to_bytes(|bytes| encoding::put_window(bytes, window)).into(),
+                trigger: encoding::to_bytes(|bytes| state.trigger.put(bytes)).into(),
+                shown: save(&state.shown),
+                fresh,
+                fresh_since,
+            });
+        }
+        node.view_horizon = self.snapshot.horizon;
+    }
+
+    pub fn restore(&mut self, node: &stored::Node, checkpoint: &Checkpoint, clock: Millis) -> Result<()> {
+        let read = |values: &[stored::Values]| {
+            values
+                .iter()
+                .map(|values| read_values(values, checkpoint).map(|(label, block)| (label.pane, block)))
+                .collect::<Result<Panes>>()
+        };
+        for stored in &node.windows {
+            let (window, shown) = (encoding::window(&stored.window)?, read(&stored.shown)?);
+            if !shown.is_empty() {
+                publish(&mut self.snapshot, &window, &shown);
+            }
+            if !stored.fresh.is_empty() {
+                self.fresh.insert(window.clone(), (stored.fresh_since, read(&stored.fresh)?));
+            }
+            self.windows.insert(
+                window,
+                WindowView { shown, trigger: self.windowing.trigger.read_state(&mut &stored.trigger[..])? },
+            );
+        }
+        Arc::make_mut(&mut self.snapshot).horizon = node.view_horizon;
+        for values in &node.arrivals {
+            let (label, block) = read_values(values, checkpoint)?;
+            self.receive(label, block, clock);
+        }
+        Ok(())
+    }
+}
+
+fn publish(snapshot: &mut Arc<ViewSnapshot>, window: &Window, shown: &Panes) {
+    let (snapshot, values) =
+        (Arc::make_mut(snapshot), shown.iter().map(|(_, block)| block.clone()).collect());
+    snapshot.version += 1;
+    snapshot.windows.insert(window.clone(), Arc::new(ViewContents::new(values)));
+}
+
+pub fn save_values(label: &Label, block: &Block, checkpoint: &mut Checkpoint) -> stored::Values {
+    stored::Values {
+        block: checkpoint.add(block),
+        pane: encoding::to_bytes(|bytes| label.pane.iter().for_each(|pane| pane.put(bytes))).into(),
+        window: encoding::to_bytes(|bytes| {
+            label.window.iter().for_each(|window| encoding::put_window(bytes, window))
+        })
+        .into(),
+    }
+}
+
+fn read_values(values: &stored::Values, checkpoint: &Checkpoint) -> Result<(Label, Block)> {
+    let pane = (!values.pane.is_empty()).then(|| Pane::read(&mut &values.pane[..])).transpose()?;
+    let window = (!values.window.is_empty()).then(|| encoding::window(&values.window)).transpose()?;
+    Ok((Label { pane, window, ..Label::default() }, checkpoint.block(values.block)?))
 }
 
 /// Whether these are successive panes of one value each, as a global combine emits them. Only the

@@ -7,7 +7,7 @@
 use hashbrown::hash_table::{Entry, HashTable};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::incremental::{GroupShard, Step};
+use super::incremental::{GroupCells, Step};
 use super::panes::PaneWriter;
 use super::partition::{Partitioner, SHARDS};
 use super::{Routing, WindowMerger};
@@ -16,7 +16,7 @@ use crate::coder::Pane;
 use crate::plan::Node;
 use crate::store::{Block, Store};
 use crate::task::Clocks;
-use crate::time::{END, MIN_TIMESTAMP, Millis};
+use crate::time::{MIN_TIMESTAMP, Millis};
 use crate::windowing::Merging;
 
 pub fn group(
@@ -65,14 +65,18 @@ fn group_incrementally(
     merger: &mut dyn WindowMerger,
     panes: &mut PaneWriter,
 ) -> Result<()> {
-    let clocks = Clocks { watermark: MIN_TIMESTAMP - 1, now: 0, simulated: false, draining: false };
-    let mut step =
-        Step { coder: &node.input, windowing: &node.windowing.for_complete_input(), clocks, store };
-    let mut shard = GroupShard::default();
+    let clocks = Clocks {
+        watermark: MIN_TIMESTAMP - 1,
+        upstream: MIN_TIMESTAMP,
+        now: 0,
+        simulated: false,
+        draining: false,
+    };
+    let step = Step { coder: &node.input, windowing: &node.windowing.for_complete_input(), clocks, store };
+    let mut shard = GroupCells::default();
     let merges = shard.find_merges(blocks, &step, merger)?;
     shard.add(blocks, merges, &step)?;
-    step.clocks.watermark = END;
-    shard.fire(&step, panes).map(drop)
+    shard.finish(&step, panes)
 }
 
 struct Group<'a> {

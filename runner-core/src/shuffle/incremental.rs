@@ -30,24 +30,24 @@ impl Step<'_> {
 
 /// The live windows of the keys in one shard.
 #[derive(Debug, Default)]
-pub struct GroupShard {
-    keys: HashMap<Key, Windows>,
-    agenda: Agenda,
+pub struct GroupCells {
+    pub(super) keys: HashMap<Key, Windows>,
+    pub(super) agenda: Agenda,
     /// Windows that changed since they last had a chance to fire. Some may have merged away.
     touched: Vec<Address>,
 }
 
 #[derive(Debug)]
-struct Windows {
-    key: Key,
-    live: BTreeMap<Window, Box<Scheduled>>,
+pub(super) struct Windows {
+    pub key: Key,
+    pub live: BTreeMap<Window, Box<Scheduled>>,
 }
 
 #[derive(Debug)]
-struct Scheduled {
-    state: WindowState,
-    wake: Wake,
-    touched: bool,
+pub(super) struct Scheduled {
+    pub state: WindowState,
+    pub wake: Wake,
+    pub touched: bool,
 }
 
 impl Windows {
@@ -67,7 +67,9 @@ impl Windows {
         let mut absorbed = Vec::new();
         for window in merge.sources.into_iter().filter(|source| *source != merge.target) {
             if let Some(source) = self.live.remove(&window) {
-                agenda.reschedule(&Address { window, key: self.key.clone() }, source.wake, Wake::default());
+                let address = Address { window, key: self.key.clone() };
+                agenda.reschedule(&address, source.wake, Wake::default());
+                touched.extend((!source.touched).then_some(address));
                 absorbed.push(source.state);
             }
         }
@@ -90,7 +92,7 @@ impl Windows {
     }
 }
 
-fn windows_of<'a>(keys: &'a mut HashMap<Key, Windows>, key: &[u8]) -> &'a mut Windows {
+pub(super) fn windows_of<'a>(keys: &'a mut HashMap<Key, Windows>, key: &[u8]) -> &'a mut Windows {
     let entry = keys.raw_entry_mut().from_key(key).or_insert_with(|| {
         let key = Key::from(key);
         (key.clone(), Windows { key, live: BTreeMap::new() })
@@ -98,7 +100,7 @@ fn windows_of<'a>(keys: &'a mut HashMap<Key, Windows>, key: &[u8]) -> &'a mut Wi
     entry.1
 }
 
-impl GroupShard {
+impl GroupCells {
     /// Asks the SDK how custom windows will merge once `blocks` are added. Changes nothing.
     pub(super) fn find_merges(
         &self,
@@ -190,30 +192,40 @@ impl GroupShard {
         )
     }
 
-    /// Emits every pane that is due, and forgets expired windows.
-    pub(super) fn fire(&mut self, step: &Step, panes: &mut PaneWriter) -> Result<Wake> {
-        let Clocks { watermark, now, .. } = step.clocks;
-        if watermark == END {
-            for (key, windows) in std::mem::take(self).keys {
-                for (window, mut entry) in windows.live {
-                    if let Some(firing) = entry.state.advance(step.windowing, watermark, now) {
-                        panes.write(&key, window.encoded(), firing)?;
-                    }
+    /// Emits the last pane of every window.
+    pub(super) fn finish(self, step: &Step, panes: &mut PaneWriter) -> Result<()> {
+        for (key, windows) in self.keys {
+            for (window, mut entry) in windows.live {
+                if let Some(firing) = entry.state.advance(step.windowing, END, step.clocks.now) {
+                    panes.write(&key, window.encoded(), firing)?;
                 }
             }
-            return Ok(Wake::default());
         }
-        let due: Vec<Address> = self.agenda.due(watermark, now).cloned().collect();
-        for address in due.into_iter().chain(std::mem::take(&mut self.touched)) {
+        Ok(())
+    }
+
+    /// Emits every pane that is due, and forgets expired windows. Returns the windows that have
+    /// changed since the last call, and the bytes of values that they no longer hold.
+    pub(super) fn fire(&mut self, step: &Step, panes: &mut PaneWriter) -> Result<(Vec<Address>, usize)> {
+        let Clocks { watermark, upstream, now, .. } = step.clocks;
+        let is_synchronized = step.windowing.trigger.is_synchronized();
+        let (mut changed, mut freed): (Vec<Address>, _) =
+            (self.agenda.due(watermark, now).cloned().collect(), 0);
+        changed.append(&mut self.touched);
+        for address in &changed {
             let Some(windows) = self.keys.get_mut(&address.key) else { continue };
             let Some(entry) = windows.live.get_mut(&address.window) else { continue };
             entry.touched = false;
-            if let Some(firing) = entry.state.advance(step.windowing, watermark, now) {
+            // An earlier grouping's on-time pane must not become an early one here.
+            let is_about_to_end =
+                is_synchronized && (watermark..upstream).contains(&address.window.max_timestamp);
+            if !is_about_to_end && let Some(firing) = entry.state.advance(step.windowing, watermark, now) {
+                freed += firing.values.bytes().saturating_sub(entry.state.values().bytes());
                 panes.write(&address.key, address.window.encoded(), firing)?;
             }
             let expired = step.is_expired(address.window.max_timestamp);
             let wake = if expired { Wake::default() } else { entry.state.wake(step.windowing, now) };
-            self.agenda.reschedule(&address, std::mem::replace(&mut entry.wake, wake), wake);
+            self.agenda.reschedule(address, std::mem::replace(&mut entry.wake, wake), wake);
             if expired {
                 windows.live.remove(&address.window);
                 if windows.live.is_empty() {
@@ -221,6 +233,6 @@ impl GroupShard {
                 }
             }
         }
-        Ok(self.agenda.wake())
+        Ok((changed, freed))
     }
 }

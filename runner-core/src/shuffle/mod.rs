@@ -9,16 +9,19 @@ mod merging;
 mod panes;
 mod partition;
 mod router;
+mod stored;
 
-pub use incremental::GroupShard;
 pub use merging::{Merge, WindowMerger};
+pub(crate) use partition::Partitioner;
 pub use partition::{SHARDS, shard_of};
 pub use router::{Router, Routing};
+pub use stored::GroupShard;
 
 use crate::Result;
 use crate::plan::{NodeId, Plan};
-use crate::store::Store;
+use crate::store::{Block, Store};
 use crate::task::{Commit, KeyedWork};
+use crate::windowing::Merging;
 use panes::PaneWriter;
 
 /// Runs a grouping task. If it fails with [`crate::Error::Worker`], no shard has changed.
@@ -43,17 +46,40 @@ pub fn group(
             clocks: work.clocks,
             store,
         };
-        let merges =
-            work.shards.iter().map(|shard| shard.state.lock().find_merges(&shard.blocks, &step, merger));
-        let merges = merges.collect::<Result<Vec<_>>>()?;
-        for (shard, merges) in work.shards.iter().zip(merges) {
+        let asks_sdk = grouping.windowing.merging == Merging::Custom;
+        let mut all_merges = Vec::new();
+        for shard in &work.shards {
             let mut state = shard.state.lock();
-            commit.dropped_late += state.add(&shard.blocks, merges, &step)?;
-            commit.wakes.push((shard.id, state.fire(&step, &mut panes)?));
+            state.open(grouping, store)?;
+            state.load_keys(if asks_sdk { &shard.blocks } else { &[] }, grouping)?;
+            all_merges.push(state.cells.find_merges(&shard.blocks, &step, merger)?);
+        }
+        for (shard, mut merges) in work.shards.iter().zip(all_merges) {
+            let (mut state, mut rest) = (shard.state.lock(), &shard.blocks[..]);
+            loop {
+                // A large backlog goes in by parts, between which its windows may leave memory.
+                let blocks = take_part(&mut rest, if asks_sdk { usize::MAX } else { store.task_cells() });
+                state.load_keys(blocks, grouping)?;
+                commit.dropped_late +=
+                    state.take_in(blocks, std::mem::take(&mut merges), &step, &mut panes)?;
+                if rest.is_empty() && !state.load_due(work.clocks, store.task_cells(), grouping)? {
+                    break;
+                }
+            }
+            commit.shards.push(state.close(shard.id, grouping)?);
         }
     }
     commit.deliveries = panes.finish()?;
     Ok(commit)
+}
+
+/// Takes blocks from the front until they have `elements`.
+fn take_part<'a>(blocks: &mut &'a [Block], elements: usize) -> &'a [Block] {
+    let (mut count, mut total) = (0, 0);
+    while let Some(block) = blocks.get(count).filter(|_| total < elements) {
+        (count, total) = (count + 1, total + block.count());
+    }
+    blocks.split_off(..count).unwrap_or_default()
 }
 
 /// Runs a task that outputs fixed elements.

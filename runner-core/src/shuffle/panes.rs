@@ -1,9 +1,10 @@
 //! Encodes the output of a grouping: one key, with the values of one pane.
 
-use std::sync::Arc;
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::UNIX_EPOCH;
 
-use super::Router;
+use super::router::{LARGEST_ELEMENT, Router};
 use crate::coder::{Pane, put_header, wire};
 use crate::plan::{Node, NodeKind};
 use crate::store::Store;
@@ -13,13 +14,14 @@ use crate::windowing::Firing;
 use crate::{Error, Result};
 
 const FLUSH_BYTES: usize = 64 << 10;
-/// One element must fit in one gRPC message.
-const LARGEST_INLINE_GROUP: usize = (2 << 30) - (64 << 20);
 
-static NEXT_TOKEN: AtomicU64 = AtomicU64::new(0);
+/// It starts at the time, so that no token equals one in a checkpoint of an earlier run.
+static NEXT_TOKEN: LazyLock<AtomicU64> =
+    LazyLock::new(|| AtomicU64::new(UNIX_EPOCH.elapsed().map_or(1, |age| age.as_nanos() as u64)));
 
 pub struct PaneWriter {
     router: Router,
+    store: Store,
     buffer: Vec<u8>,
     /// Groups above this size stay in the store, and the SDK pages through them.
     state_backed_above: usize,
@@ -29,7 +31,7 @@ impl PaneWriter {
     pub fn new(router: Router, grouping: &Node, store: &Store) -> Self {
         let state_backed = matches!(&grouping.kind, NodeKind::Group(group) if group.state_backed);
         let state_backed_above = if state_backed { store.task_bytes() } else { usize::MAX };
-        Self { router, buffer: Vec::new(), state_backed_above }
+        Self { router, store: store.clone(), buffer: Vec::new(), state_backed_above }
     }
 
     /// Starts a pane. The caller appends `count` values to the returned buffer.
@@ -62,9 +64,9 @@ impl PaneWriter {
             put_header(&mut element, timestamp, window, &pane);
             element.extend_from_slice(key);
             wire::put_state_backed(&mut element, &token.to_be_bytes());
-            return self.router.write_large_group(&element, (token, Arc::new(values)));
+            return self.router.write_large_group(&element, (token, values.into_pages(&self.store)?));
         }
-        if bytes > LARGEST_INLINE_GROUP {
+        if bytes > LARGEST_ELEMENT {
             return Err(Error::Refused(format!(
                 "one key has {bytes} bytes of values. A group of about 2 GiB or more must go straight to a \
                  stateless DoFn, in an SDK that reads state-backed iterables"

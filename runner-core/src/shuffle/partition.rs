@@ -1,14 +1,12 @@
 //! Cuts a stream of elements into labelled blocks.
 
-use std::sync::Arc;
-
 use hashbrown::HashMap;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::Routing;
 use crate::Result;
 use crate::coder::Element;
-use crate::store::{Block, BlockBuilder, PAGE_BYTES, Spool, Store};
+use crate::store::{Block, BlockBuilder, PAGE_BYTES, Store};
 use crate::task::{Label, ShardId};
 
 pub const SHARDS: usize = 128;
@@ -18,7 +16,7 @@ const KEYED_BLOCK_BYTES: usize = 64 << 10;
 /// The most that unfinished blocks may hold when there is one for each of many windows.
 const UNFINISHED_BYTES: usize = SHARDS * KEYED_BLOCK_BYTES;
 
-/// The key group of an encoded key.
+/// The key group of an encoded key. Checkpoints depend on it.
 #[inline]
 pub fn shard_of(key: &[u8]) -> ShardId {
     subshard_of(key, 0)
@@ -117,15 +115,16 @@ impl Partitioner {
         Ok(())
     }
 
-    fn seal(&mut self, index: usize, large_group: Option<&(u64, Arc<Spool>)>) -> Result<()> {
+    fn seal(&mut self, index: usize, large_group: Option<&(u64, Vec<Block>)>) -> Result<()> {
         let (label, builder) = &mut self.open[index];
         if builder.count() > 0 {
-            self.sealed.push((label.clone(), builder.seal_with(&self.store, large_group.cloned())?));
+            let (token, values) = large_group.cloned().unwrap_or_default();
+            self.sealed.push((label.clone(), builder.seal_with(&self.store, token, values)?));
         }
         Ok(())
     }
 
-    pub fn seal_all(&mut self, large_group: Option<&(u64, Arc<Spool>)>) -> Result<()> {
+    pub fn seal_all(&mut self, large_group: Option<&(u64, Vec<Block>)>) -> Result<()> {
         self.open_bytes = 0;
         (0..self.open.len()).try_for_each(|index| self.seal(index, large_group))
     }

@@ -2,9 +2,12 @@ use std::sync::Arc;
 
 use super::partition::Partitioner;
 use crate::plan::{NodeId, Plan};
-use crate::store::{Spool, Store};
+use crate::store::{Block, Store};
 use crate::task::Delivery;
 use crate::{Error, Result};
+
+/// One element must fit in one gRPC message.
+pub(super) const LARGEST_ELEMENT: usize = (2 << 30) - (64 << 20);
 
 /// How a consumer needs its input divided.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -58,12 +61,17 @@ impl Router {
         let input = if joined.is_empty() { chunk } else { &joined };
         let rest = coder
             .scan_prefix(input, |element| partitioners.iter_mut().try_for_each(|to| to.push(element)))?;
+        if rest.len() > LARGEST_ELEMENT {
+            return Err(Error::Refused(format!(
+                "an element is larger than the limit of {LARGEST_ELEMENT} bytes"
+            )));
+        }
         *unfinished_element = rest.to_vec();
         Ok(())
     }
 
     /// Writes a grouping's element in blocks of its own, which keep its state-backed values alive.
-    pub(super) fn write_large_group(&mut self, element: &[u8], group: (u64, Arc<Spool>)) -> Result<()> {
+    pub(super) fn write_large_group(&mut self, element: &[u8], group: (u64, Vec<Block>)) -> Result<()> {
         self.outputs[0].partitioners.iter_mut().try_for_each(|to| to.seal_all(None))?;
         self.write(0, element)?;
         self.outputs[0].partitioners.iter_mut().try_for_each(|to| to.seal_all(Some(&group)))

@@ -12,14 +12,15 @@ use crate::time::{Millis, earliest};
 
 /// The user state and timers of the keys in one shard.
 #[derive(Debug, Default)]
-pub struct StateShard {
-    pub(super) cells: HashMap<Address, Cell>,
+pub struct StateCells {
+    pub(super) by_address: HashMap<Address, Cell>,
     pub(super) agenda: Agenda,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct TimerId {
-    pub family: usize,
+    /// The family's id.
+    pub family: u32,
     pub tag: Box<[u8]>,
 }
 
@@ -46,7 +47,7 @@ pub enum Due {
 #[derive(Debug, Default)]
 pub struct Cell {
     pub values: Table,
-    timers: BTreeMap<TimerId, Timer>,
+    pub timers: BTreeMap<TimerId, Timer>,
     /// Indexed by `in_event_time`.
     queues: [BTreeSet<(Millis, TimerId)>; 2],
     holds: Instants,
@@ -77,6 +78,10 @@ impl Cell {
             let timer = Timer { due: now - place as Millis, ..self.timers[&id] };
             self.set_timer(id, Some(timer));
         }
+    }
+
+    pub fn is_needed(&self, announces_expiry: bool) -> bool {
+        !self.is_empty() || (announces_expiry && !self.expiry_announced)
     }
 
     pub fn is_empty(&self) -> bool {

@@ -3,10 +3,11 @@
 mod cell;
 pub mod entries;
 pub(crate) mod paging;
+mod stored;
 mod transaction;
 mod user;
 mod view;
 
-pub use cell::StateShard;
+pub use stored::StateShard;
 pub(crate) use transaction::Transaction;
 pub use view::{ViewContents, ViewSnapshot};

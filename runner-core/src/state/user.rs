@@ -1,6 +1,6 @@
 //! Bags, multimaps and ordered lists, as rows of a cell's table.
 //!
-//! A row's key is the number of its state, followed by nothing for a bag, the map key for a
+//! A row's key is the id of its state, followed by nothing for a bag, the map key for a
 //! multimap, or the sort key for an ordered list.
 
 use gantry_proto::fn_api::StateGetResponse;
@@ -11,7 +11,7 @@ use super::paging::{spool_page, table_page};
 use super::{Transaction, entries};
 use crate::agenda::Address;
 use crate::coder::wire;
-use crate::plan::{Node, Stateful};
+use crate::plan::{Node, State, Stateful};
 use crate::store::Store;
 use crate::{Error, Result};
 
@@ -55,14 +55,16 @@ impl Transaction {
             }
             _ => return Err(Error::Worker("this kind of state is read-only".into())),
         };
-        let number = stateful.states.iter().position(|state| state.name == *name);
-        let number =
-            number.ok_or_else(|| Error::Worker(format!("the DoFn declares no state named '{name}'")))?;
-        let map_values = &stateful.states[number].map_values;
+        let state = stateful.states.iter().find(|state| state.name == *name);
+        let State { id, map_values, .. } =
+            state.ok_or_else(|| Error::Worker(format!("the DoFn declares no state named '{name}'")))?;
+
         let address =
             &Address { window: node.input.window.read(&mut &window[..])?.owned(), key: key[..].into() };
 
-        let row = |suffix: &[u8]| [&(number as u32).to_be_bytes(), suffix].concat();
+        self.load(address, node)?;
+
+        let row = |suffix: &[u8]| [&id.to_be_bytes(), suffix].concat();
         let sorted_row = |sort_key: i64| {
             let mut row = row(&[]);
             wire::put_timestamp(&mut row, sort_key);
@@ -70,14 +72,14 @@ impl Transaction {
         };
         let (start, end) = match target {
             Target::List { map_key } => (row(map_key), row(&[map_key, &[0]].concat())),
-            Target::MapKeys | Target::MapEntries => (row(&[]), (number as u32 + 1).to_be_bytes().to_vec()),
+            Target::MapKeys | Target::MapEntries => (row(&[]), (id + 1).to_be_bytes().to_vec()),
             Target::Range(start, end) => (sorted_row(start), sorted_row(end)),
         };
 
         match (request, target) {
             (Request::Clear(_), _) => self.clear(address, &start, &end)?,
             (Request::Append(append), Target::List { .. }) => {
-                self.append(address, &start, |values| values.push(&append.data, store))?;
+                self.append(address, &start, &append.data, store)?;
             }
             (Request::Append(append), Target::Range(..)) => {
                 let input = &mut &append.data[..];
@@ -85,9 +87,7 @@ impl Transaction {
                     let entry = *input;
                     let sort_key = wire::varint(input)?;
                     wire::prefixed(input)?;
-                    self.append(address, &sorted_row(sort_key), |values| {
-                        values.push(wire::consumed(entry, input), store)
-                    })?;
+                    self.append(address, &sorted_row(sort_key), wire::consumed(entry, input), store)?;
                 }
             }
             (Request::Append(_), _) => {
@@ -98,7 +98,7 @@ impl Transaction {
                 let token = &get.continuation_token;
                 let page = self.read(address, |table| match target {
                     Target::List { .. } => spool_page(table.get(&start[..]), token),
-                    _ => table_page(table, (&start, Some(&end)), token, |row, values, output| match target {
+                    _ => table_page(table, (&start, &end), token, |row, values, output| match target {
                         Target::MapKeys => {
                             output.extend_from_slice(&row[PREFIX_BYTES..]);
                             Ok(())

@@ -1,10 +1,10 @@
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 
-use super::spill::Spilled;
+use super::segment::Spilled;
 use super::{Reservation, Spool, Store};
 use crate::Result;
 use crate::coder::{Element, ElementCoder};
@@ -12,21 +12,19 @@ use crate::time::{MAX_TIMESTAMP, Millis};
 
 /// A run of whole encoded items.
 #[derive(Clone, Debug)]
-pub struct Block(Arc<Contents>);
+pub struct Block(pub(super) Arc<Contents>);
 
+/// The bytes are in memory, on disk, or both.
 #[derive(Debug)]
-struct Contents {
-    body: Body,
-    length: usize,
-    count: usize,
-    hold: Millis,
-    large_group: Option<(u64, Arc<Spool>)>,
-}
-
-#[derive(Debug)]
-enum Body {
-    Memory { bytes: Bytes, _reservation: Reservation },
-    Disk(Spilled),
+pub(super) struct Contents {
+    pub memory: Option<(Bytes, Reservation)>,
+    pub disk: Mutex<Option<Spilled>>,
+    pub length: usize,
+    pub count: usize,
+    pub hold: Millis,
+    /// Blocks that the items refer to. For elements they are one large group, which has a token.
+    pub attached: Box<[Block]>,
+    pub token: u64,
 }
 
 impl Block {
@@ -41,10 +39,38 @@ impl Block {
     }
 
     pub fn load(&self) -> Result<Bytes> {
-        match &self.0.body {
-            Body::Memory { bytes, .. } => Ok(bytes.clone()),
-            Body::Disk(spilled) => Ok(spilled.read(self.0.length)?.into()),
+        match &self.0.memory {
+            Some((bytes, _)) => Ok(bytes.clone()),
+            None => Ok(self
+                .spilled()
+                .map(|spilled| spilled.read(self.0.length))
+                .transpose()?
+                .unwrap_or_default()
+                .into()),
         }
+    }
+
+    pub(super) fn spilled(&self) -> Option<Spilled> {
+        self.0.disk.lock().clone()
+    }
+
+    /// Writes the bytes to a new place on disk.
+    pub(super) fn write_out(&self, store: &Store) -> Result<Spilled> {
+        let spilled = store.segments.write(&self.load()?)?;
+        Ok(self.0.disk.lock().insert(spilled).clone())
+    }
+
+    pub(super) fn address(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
+    }
+
+    /// The token and the pages of the large group that an element here refers to.
+    pub(crate) fn group(&self) -> Option<(u64, Vec<Block>)> {
+        (self.0.token != 0).then(|| (self.0.token, self.attached().into()))
+    }
+
+    pub(crate) fn attached(&self) -> &[Block] {
+        &self.0.attached
     }
 
     pub fn bytes(&self) -> usize {
@@ -61,8 +87,8 @@ impl Block {
     }
 
     /// The values of the state-backed iterable with this token, if an element here refers to it.
-    pub fn large_group(&self, token: u64) -> Option<&Spool> {
-        self.0.large_group.as_ref().filter(|(own, _)| *own == token).map(|(_, values)| &**values)
+    pub fn large_group(&self, token: u64) -> Option<Spool> {
+        (self.0.token == token).then(|| self.attached().iter().cloned().collect())
     }
 }
 
@@ -106,21 +132,26 @@ impl BlockBuilder {
     }
 
     pub fn seal(&mut self, store: &Store) -> Result<Block> {
-        self.seal_with(store, None)
+        self.seal_with(store, 0, Vec::new())
     }
 
-    /// Moves the items into a block, which keeps `large_group` alive, and leaves the builder empty.
-    pub fn seal_with(&mut self, store: &Store, large_group: Option<(u64, Arc<Spool>)>) -> Result<Block> {
+    /// Moves the items into a block, which keeps `attached` alive, and leaves the builder empty.
+    pub fn seal_with(&mut self, store: &Store, token: u64, attached: Vec<Block>) -> Result<Block> {
         let Self { bytes, count, hold } = std::mem::take(self);
         let length = bytes.len();
-        let body = match store.reserve(length + size_of::<Contents>()) {
-            Some(_reservation) => Body::Memory { bytes: bytes.into_boxed_slice().into(), _reservation },
-            None => {
-                store.0.spilled.fetch_add(length as u64, Relaxed);
-                Body::Disk(store.0.spill.write(&bytes)?)
-            }
+        let (memory, disk) = match store.blocks.reserve(length + size_of::<Contents>()) {
+            Some(reservation) => (Some((bytes.into_boxed_slice().into(), reservation)), None),
+            None => (None, Some(store.segments.write(&bytes)?)),
         };
-        Ok(Block(Arc::new(Contents { body, length, count, hold, large_group })))
+        Ok(Block(Arc::new(Contents {
+            memory,
+            disk: disk.into(),
+            length,
+            count,
+            hold,
+            attached: attached.into(),
+            token,
+        })))
     }
 }
 

@@ -1,73 +1,76 @@
 //! Where encoded data waits: in memory while the budget lasts, and on disk after that.
 //!
 //! A [`Block`] is immutable and shared. Its memory or disk space is returned when the last handle
-//! to it is dropped.
+//! to it is dropped. A [`Checkpoint`] puts blocks on disk too, and keeps them there.
 
 mod block;
-mod spill;
+mod budget;
+mod checkpoint;
+pub mod file;
+mod segment;
 mod spool;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 pub use block::{Block, BlockBuilder, Slice};
+pub(crate) use budget::Reservation;
+pub use checkpoint::{Checkpoint, Retained};
 pub use spool::{PAGE_BYTES, Spool};
 
-/// One memory budget and one spill folder, shared by every job of a server.
-#[derive(Clone, Debug)]
-pub struct Store(Arc<Shared>);
+use budget::Pool;
+use segment::Segments;
 
-#[derive(Debug)]
-struct Shared {
+/// A memory budget, which every job of a server shares, and a folder for what exceeds it.
+#[derive(Clone, Debug)]
+pub struct Store {
     budget: usize,
-    reserved: AtomicUsize,
-    spilled: AtomicU64,
-    spill: spill::SpillFolder,
+    blocks: Arc<Pool>,
+    state: Arc<Pool>,
+    segments: Arc<Segments>,
 }
 
 impl Store {
+    /// Its files have no names, so they vanish even if the process is killed.
     pub fn new(budget: usize, spill_folder: PathBuf) -> Self {
-        Self(Arc::new(Shared {
-            budget,
-            reserved: AtomicUsize::new(0),
-            spilled: AtomicU64::new(0),
-            spill: spill::SpillFolder::new(spill_folder),
-        }))
+        let segments = Arc::new(Segments::new(spill_folder, false));
+        Self { budget, blocks: Pool::new(budget / 2), state: Pool::new(budget / 4), segments }
+    }
+
+    /// A store with the same budget, for one job that keeps its checkpoints in `folder`.
+    pub fn durable_in(&self, folder: PathBuf) -> Self {
+        Self { segments: Arc::new(Segments::new(folder, true)), ..self.clone() }
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.segments.folder
+    }
+
+    pub fn is_durable(&self) -> bool {
+        self.segments.are_named
     }
 
     /// The most that one task should load or produce at a time.
     pub fn task_bytes(&self) -> usize {
-        (self.0.budget / 16).clamp(4 << 10, 64 << 20)
+        (self.budget / 16).clamp(4 << 10, 64 << 20)
     }
 
-    /// The bytes of blocks that are in memory now.
+    /// The most keys and windows whose state one bundle should touch.
+    pub fn task_cells(&self) -> usize {
+        (self.task_bytes() / 2048).max(64)
+    }
+
+    /// The bytes of blocks and of keyed state that are in memory now.
     pub fn reserved_bytes(&self) -> usize {
-        self.0.reserved.load(Relaxed)
+        self.blocks.reserved() + self.state.reserved()
     }
 
     /// The bytes of blocks that have ever gone to disk, before compression.
     pub fn spilled_bytes(&self) -> u64 {
-        self.0.spilled.load(Relaxed)
+        self.segments.bytes_written()
     }
 
-    fn reserve(&self, bytes: usize) -> Option<Reservation> {
-        // Blocks at rest leave the last quarter of the budget to the tasks that are running.
-        let limit = self.0.budget / 4 * 3;
-        let grow = |reserved: usize| Some(reserved + bytes).filter(|total| *total <= limit);
-        self.0.reserved.fetch_update(Relaxed, Relaxed, grow).ok()?;
-        Some(Reservation { store: self.clone(), bytes })
-    }
-}
-
-#[derive(Debug)]
-struct Reservation {
-    store: Store,
-    bytes: usize,
-}
-
-impl Drop for Reservation {
-    fn drop(&mut self) {
-        self.store.0.reserved.fetch_sub(self.bytes, Relaxed);
+    pub(crate) fn reserve_state(&self, bytes: usize) -> Option<Reservation> {
+        self.state.reserve(bytes)
     }
 }

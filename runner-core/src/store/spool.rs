@@ -2,10 +2,15 @@ use bytes::Bytes;
 
 use super::{Block, BlockBuilder, Store};
 use crate::Result;
+use crate::coder::wire;
+use crate::cold::Row;
 use crate::time::MAX_TIMESTAMP;
 
 /// The size at which a page of the state API is cut, at the next boundary between values.
 pub const PAGE_BYTES: usize = 1 << 20;
+
+/// A stored row holds this much of a list itself. The rest is in blocks, which are written once.
+const INLINE_BYTES: usize = 1 << 10;
 
 /// A growing list of encoded values. Its full pages move to the store, so it can outgrow memory.
 #[derive(Clone, Debug, Default)]
@@ -29,6 +34,64 @@ impl Spool {
         Ok(())
     }
 
+    /// Small pages at the end are joined as they double, so that there are few and each byte is
+    /// copied only a few times.
+    fn seal_last(&mut self, store: &Store) -> Result<()> {
+        let mut page = std::mem::take(&mut self.last);
+        let is_small =
+            |block: &Block, next: usize| block.bytes() <= 2 * next && block.bytes() + next <= PAGE_BYTES;
+        while let Some(block) = self.full.pop_if(|block| is_small(block, page.bytes().len())) {
+            let later = std::mem::take(&mut page);
+            page.add(block.count() + later.count(), MAX_TIMESTAMP)
+                .extend([&block.load()?, later.bytes()].concat());
+        }
+        self.full.push(page.seal(store)?);
+        Ok(())
+    }
+
+    pub fn into_pages(mut self, store: &Store) -> Result<Vec<Block>> {
+        self.seal_last(store)?;
+        Ok(self.full)
+    }
+
+    /// A row whose value is `prefix`, the number of values that the row holds itself, and those.
+    pub(crate) fn to_row(
+        &mut self,
+        (cell, name): (&[u8], &[u8]),
+        mut prefix: Vec<u8>,
+        store: &Store,
+    ) -> Result<Row> {
+        if self.last.bytes().len() > INLINE_BYTES {
+            self.seal_last(store)?;
+        }
+        wire::put_varint(&mut prefix, self.last.count() as i64);
+        prefix.extend_from_slice(self.last.bytes());
+        Ok(Row::new(cell, name, Some(&prefix), self.full.clone()))
+    }
+
+    /// `value` is what follows the prefix.
+    pub(crate) fn from_row(mut value: &[u8], row: &Row) -> Result<Self> {
+        let mut spool: Self = row.attached.iter().cloned().collect();
+        spool.last.add(wire::varint(&mut value)? as u32 as usize, MAX_TIMESTAMP).extend_from_slice(value);
+        Ok(spool)
+    }
+
+    /// The memory that no block accounts for.
+    pub(crate) fn footprint(&self) -> usize {
+        size_of::<Self>() + self.last.bytes().len() * 3 / 2
+    }
+
+    /// The page that has the byte at `offset`, from there on. It is empty past the end.
+    pub fn bytes_from(&self, mut offset: usize) -> Result<Bytes> {
+        for block in &self.full {
+            match offset.checked_sub(block.bytes()) {
+                Some(rest) => offset = rest,
+                None => return Ok(block.load()?.slice(offset..)),
+            }
+        }
+        Ok(Bytes::copy_from_slice(self.last.bytes().get(offset..).unwrap_or_default()))
+    }
+
     /// Takes in the values of `other`, in no particular order.
     pub fn absorb(&mut self, mut other: Spool, store: &Store) -> Result<()> {
         if other.bytes() > self.bytes() {
@@ -46,17 +109,8 @@ impl Spool {
         self.full.iter().map(Block::bytes).sum::<usize>() + self.last.bytes().len()
     }
 
-    pub fn pages(&self) -> usize {
-        self.full.len() + usize::from(self.last.count() > 0)
-    }
-
-    /// A page past the end is empty.
-    pub fn page(&self, index: usize) -> Result<Bytes> {
-        match self.full.get(index) {
-            Some(block) => block.load(),
-            None if index == self.full.len() => Ok(Bytes::copy_from_slice(self.last.bytes())),
-            None => Ok(Bytes::new()),
-        }
+    pub fn pages(&self) -> impl Iterator<Item = Result<Bytes>> {
+        self.full.iter().map(Block::load).chain([Ok(Bytes::copy_from_slice(self.last.bytes()))])
     }
 
     pub fn put_all(&self, output: &mut Vec<u8>) -> Result<()> {

@@ -6,6 +6,7 @@ use gantry_proto::pipeline::{
 };
 use smallvec::SmallVec;
 
+use crate::cold::encoding;
 use crate::time::Millis;
 use crate::{Error, Result};
 
@@ -51,6 +52,15 @@ struct Slot {
 #[derive(Clone, Debug)]
 pub struct TriggerState(SmallVec<[Slot; 2]>);
 
+impl TriggerState {
+    pub fn put(&self, output: &mut Vec<u8>) {
+        for slot in &self.0 {
+            output.push(slot.finished.into());
+            encoding::put_time(output, slot.value);
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Trigger(Node);
 
@@ -72,11 +82,26 @@ impl Trigger {
 
     /// Whether firing depends on how many elements arrive, which combining them early would change.
     pub fn counts_elements(&self) -> bool {
-        self.0.counts_elements()
+        self.0.any(&|kind| matches!(kind, Kind::Count(count) if *count > 1))
+    }
+
+    /// Whether it passes on the firings of an earlier grouping, with no delay of its own.
+    pub fn is_synchronized(&self) -> bool {
+        self.0.any(&|kind| matches!(kind, Kind::ProcessingTime(steps) if steps.is_empty()))
     }
 
     pub fn start(&self) -> TriggerState {
         TriggerState(SmallVec::from_elem(Slot::default(), self.0.slots.end))
+    }
+
+    /// Stored state fits only a trigger with as many slots.
+    pub fn slots(&self) -> usize {
+        self.0.slots.end
+    }
+
+    pub fn read_state(&self, input: &mut &[u8]) -> Result<TriggerState> {
+        let slot = |_| Ok(Slot { finished: encoding::flag(input)?, value: encoding::time(input)? });
+        (0..self.slots()).map(slot).collect::<Result<_>>().map(TriggerState)
     }
 
     pub fn on_elements(&self, state: &mut TriggerState, count: i64, now: Millis) {
@@ -164,9 +189,8 @@ impl Node {
         self.slots.end - 1
     }
 
-    fn counts_elements(&self) -> bool {
-        matches!(self.kind, Kind::Count(count) if count > 1)
-            || self.children.iter().any(Self::counts_elements)
+    fn any(&self, is_wanted: &impl Fn(&Kind) -> bool) -> bool {
+        is_wanted(&self.kind) || self.children.iter().any(|child| child.any(is_wanted))
     }
 
     fn is_finished(&self, slots: &[Slot]) -> bool {
@@ -193,7 +217,7 @@ impl Node {
     fn on_elements(&self, slots: &mut [Slot], count: i64, now: Millis) {
         let value = &mut slots[self.own()].value;
         match &self.kind {
-            Kind::Count(_) => *value = Some(value.unwrap_or(0) + count),
+            Kind::Count(_) => *value = Some(value.unwrap_or(0).saturating_add(count)),
             Kind::ProcessingTime(steps) => *value = value.or_else(|| Some(steps.iter().fold(now, shift))),
             _ => self.active(slots).iter().for_each(|child| child.on_elements(slots, count, now)),
         }
@@ -248,8 +272,11 @@ impl Node {
         slot.finished =
             (slot.finished || other.finished) && (self.kind != Kind::EndOfWindow || past_window_end);
         let values = slot.value.into_iter().chain(other.value);
-        slot.value =
-            if matches!(self.kind, Kind::Count(_)) { values.reduce(|a, b| a + b) } else { values.min() };
+        slot.value = if matches!(self.kind, Kind::Count(_)) {
+            values.reduce(i64::saturating_add)
+        } else {
+            values.min()
+        };
     }
 }
 

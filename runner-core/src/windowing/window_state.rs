@@ -1,7 +1,8 @@
 use super::{Moment, TriggerState, Windowing};
 use crate::Result;
 use crate::agenda::Wake;
-use crate::coder::{Pane, Timing};
+use crate::coder::{Pane, Timing, wire};
+use crate::cold::{Row, encoding};
 use crate::store::{Spool, Store};
 use crate::time::Millis;
 
@@ -39,6 +40,44 @@ impl WindowState {
             panes: 0,
             nonspeculative_panes: 0,
         }
+    }
+
+    /// The row of a key's cell that is named after this window. It also keeps the agenda's entry.
+    pub(crate) fn to_row(&mut self, place: (&[u8], &[u8]), wake: Wake, store: &Store) -> Result<Row> {
+        let mut prefix =
+            vec![self.has_unfired_values.into(), self.past_end.into(), self.trigger.is_some().into()];
+        self.trigger.iter().for_each(|trigger| trigger.put(&mut prefix));
+        encoding::put_time(&mut prefix, self.pane_timestamp);
+        wire::put_varint(&mut prefix, self.panes);
+        wire::put_varint(&mut prefix, self.nonspeculative_panes);
+        encoding::put_wake(&mut prefix, wake);
+        self.values.to_row(place, prefix, store)
+    }
+
+    pub(crate) fn from_row(row: &Row, max_timestamp: Millis, windowing: &Windowing) -> Result<(Self, Wake)> {
+        let input = &mut row.value();
+        let (has_unfired_values, past_end) = (encoding::flag(input)?, encoding::flag(input)?);
+        let trigger = encoding::flag(input)?.then(|| windowing.trigger.read_state(input)).transpose()?;
+        let (pane_timestamp, panes, nonspeculative_panes) =
+            (encoding::time(input)?, wire::varint(input)?, wire::varint(input)?);
+        let (wake, values) = (encoding::wake(input)?, Spool::from_row(input, row)?);
+        Ok((
+            Self {
+                max_timestamp,
+                values,
+                has_unfired_values,
+                pane_timestamp,
+                past_end,
+                trigger,
+                panes,
+                nonspeculative_panes,
+            },
+            wake,
+        ))
+    }
+
+    pub(crate) fn values(&self) -> &Spool {
+        &self.values
     }
 
     pub fn is_closed(&self) -> bool {
@@ -124,8 +163,8 @@ impl WindowState {
         let nonspeculative_index = if timing == Timing::Early { -1 } else { self.nonspeculative_panes };
         let pane =
             Pane { is_first: self.panes == 0, is_last, timing, index: self.panes, nonspeculative_index };
-        self.panes += 1;
-        self.nonspeculative_panes = nonspeculative_index + 1;
+        self.panes = self.panes.saturating_add(1);
+        self.nonspeculative_panes = nonspeculative_index.saturating_add(1);
         pane
     }
 

@@ -102,7 +102,7 @@ fn shuffled(
     for (id, blocks) in shards {
         let state = Arc::default();
         for (blocks, watermark) in [(blocks, MIN_TIMESTAMP), (Vec::new(), 700), (Vec::new(), END)] {
-            let clocks = Clocks { watermark, now: 0, simulated: false, draining: false };
+            let clocks = Clocks { watermark, upstream: watermark, now: 0, simulated: false, draining: false };
             let work = KeyedWork {
                 shards: vec![ShardWork { id, state: Arc::clone(&state), blocks, sorted: None }],
                 clocks,
@@ -195,5 +195,5 @@ fn a_missing_spill_folder_is_an_error() {
     let plan = plan(Windows::Global, OutputTime::EndOfWindow, true);
     let mut router = Router::new(plan.clone(), node(&plan, "Write"), Store::new(0, "/no/such/folder".into()));
     router.write(0, &[header(0, &[Window::global()]), vec![0, 0]].concat()).unwrap();
-    assert!(router.finish().unwrap_err().to_string().contains("spill folder"));
+    assert!(router.finish().unwrap_err().to_string().contains("data folder"));
 }

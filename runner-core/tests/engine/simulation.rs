@@ -2,14 +2,15 @@
 //! seed does to bundling, splitting, ordering and failures, the result must be the same.
 
 use std::collections::{BTreeMap, HashMap};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use gantry_core::bundle::{Bundle, Input, read_split};
 use gantry_core::coder::Window;
 use gantry_core::plan::{EnvironmentId, NodeId, Plan};
-use gantry_core::scheduler::{Action, GaveUp, Limits, Scheduler, SplitRequest};
+use gantry_core::scheduler::{Action, GaveUp, Limits, Renames, Scheduler, SplitRequest};
 use gantry_core::shuffle;
-use gantry_core::store::Store;
+use gantry_core::store::{Checkpoint, Retained, Store};
 use gantry_core::task::{Commit, Split, Task, TaskId, Work, WorkerId};
 use gantry_proto::fn_api::{self as pb, process_bundle_split_response::ChannelSplit};
 use gantry_proto::urn::transform;
@@ -75,6 +76,7 @@ enum Running {
 struct Tally {
     splits: usize,
     failures: usize,
+    crashes: usize,
 }
 
 struct Simulation {
@@ -92,17 +94,41 @@ struct Simulation {
     watermarks: Vec<(i64, i64)>,
     rows: Vec<Row>,
     tally: Tally,
+    limits: Limits,
+    disk: Option<Disk>,
+}
+
+struct Disk {
+    folder: PathBuf,
+    retained: Retained,
+    /// A checkpoint that is not yet durable, and how many rows had been committed before it.
+    saving: Option<(Checkpoint, usize)>,
+    rows: usize,
 }
 
 impl Simulation {
     fn new(seed: u64, windows: Windows, is_bounded: bool) -> Self {
+        Self::keeping_checkpoints_in(None, seed, windows, is_bounded)
+    }
+
+    fn keeping_checkpoints_in(folder: Option<&Path>, seed: u64, windows: Windows, is_bounded: bool) -> Self {
         let (mut random, plan) = (StdRng::seed_from_u64(seed), plan(windows, is_bounded));
         let limits = Limits {
             native_tasks: random.random_range(1..4),
             bundle_bytes: *[64, 1000, 1 << 20].choose(&mut random).unwrap(),
+            stateful_elements: *[3, 1000].choose(&mut random).unwrap(),
+            is_durable: folder.is_some(),
         };
+        let store = store(*[2000, 40_000, 1 << 30].choose(&mut random).unwrap());
         Self {
-            store: store(*[2000, 1 << 30].choose(&mut random).unwrap()),
+            store: folder.map_or(store.clone(), |folder| store.durable_in(folder.into())),
+            disk: folder.map(|folder| Disk {
+                folder: folder.into(),
+                retained: Retained::default(),
+                saving: None,
+                rows: 0,
+            }),
+            limits,
             scheduler: Scheduler::new(plan.clone(), limits),
             failures_left: vec![3; plan.nodes.len()],
             watermarks: vec![(i64::MIN, i64::MIN); plan.nodes.len()],
@@ -118,7 +144,44 @@ impl Simulation {
         }
     }
 
+    /// Starts or finishes a checkpoint, or loses everything since the last one.
+    fn use_disk(&mut self) {
+        let Some(disk) = &mut self.disk else { return };
+        if self.tally.crashes < 8 && self.random.random_bool(0.02) {
+            self.tally.crashes += 1;
+            (disk.saving, disk.retained) = (None, Retained::default());
+            self.running.clear();
+            self.scheduler = Scheduler::new(self.plan.clone(), self.limits);
+            self.store = self.store.durable_in(disk.folder.clone());
+            let checkpoint;
+            (checkpoint, disk.retained) = Checkpoint::load(&self.store).unwrap();
+            if let Some(checkpoint) = &checkpoint {
+                self.scheduler = Scheduler::restore(
+                    self.plan.clone(),
+                    self.limits,
+                    (checkpoint, &Renames::default()),
+                    &self.store,
+                    self.now,
+                )
+                .unwrap();
+            }
+            self.rows.truncate(disk.rows);
+            (self.workers, self.caches) = Default::default();
+            self.watermarks.fill((i64::MIN, i64::MIN));
+        } else if self.random.random_bool(if self.scheduler.needs_checkpoint() { 0.3 } else { 0.05 }) {
+            match disk.saving.take() {
+                None => disk.saving = Some((self.scheduler.checkpoint(), self.rows.len())),
+                Some((checkpoint, rows)) => {
+                    checkpoint.save(&self.store, &mut disk.retained).unwrap();
+                    disk.rows = rows;
+                    self.scheduler.checkpoint_saved(self.now);
+                }
+            }
+        }
+    }
+
     fn step(&mut self) {
+        self.use_disk();
         if self.workers.is_empty() || self.random.random_bool(0.02) {
             let id = WorkerId(self.random.random());
             self.scheduler.add_worker(id, EnvironmentId(0), self.random.random_range(1..3));
@@ -128,7 +191,7 @@ impl Simulation {
             self.scheduler.remove_worker(self.workers.remove(0));
         }
         let actions = self.scheduler.poll(self.now);
-        let was_idle = actions.is_empty() && self.running.is_empty();
+        let was_idle = actions.is_empty() && self.scheduler.is_idle();
         for action in actions {
             match action {
                 Action::Run(task) => self.start(task),
@@ -253,6 +316,7 @@ impl Simulation {
     fn run_to_end(mut self) -> (Vec<Row>, Tally) {
         for _ in 0..1_000_000 {
             if self.scheduler.is_finished() {
+                self.disk = None;
                 assert_eq!(self.store.reserved_bytes(), 0, "a finished job still holds data");
                 self.rows.sort();
                 return (self.rows, self.tally);
@@ -263,21 +327,40 @@ impl Simulation {
     }
 }
 
+fn all_records() -> Vec<(i64, i64, i64)> {
+    (0..PARTITIONS).flat_map(|partition| (0..RECORDS).map(move |offset| record(partition, offset))).collect()
+}
+
 const ALL_WINDOWS: [Windows; 4] = [Windows::Global, Windows::Fixed, Windows::Sliding, Windows::Sessions];
 
 #[test]
 fn bundling_splitting_ordering_and_failures_never_change_a_result() {
-    let records: Vec<_> = (0..PARTITIONS)
-        .flat_map(|partition| (0..RECORDS).map(move |offset| record(partition, offset)))
-        .collect();
+    let records = all_records();
     let mut total = Tally::default();
     for seed in 0..160 {
         let (windows, is_bounded) = (ALL_WINDOWS[seed as usize % 4], seed % 8 < 4);
         let (rows, tally) = Simulation::new(seed, windows, is_bounded).run_to_end();
         assert!(rows == expected(windows, &records), "seed {seed} gives another result");
-        total = Tally { splits: total.splits + tally.splits, failures: total.failures + tally.failures };
+        total = Tally {
+            splits: total.splits + tally.splits,
+            failures: total.failures + tally.failures,
+            crashes: 0,
+        };
     }
     assert!(total.splits > 300 && total.failures > 300, "the seeds no longer exercise splits and failures");
+}
+
+#[test]
+fn crashes_at_any_moment_never_change_a_result() {
+    let mut crashes = 0;
+    for seed in 0..48 {
+        let (windows, folder) = (ALL_WINDOWS[seed as usize % 4], tempfile::tempdir().unwrap());
+        let (rows, tally) =
+            Simulation::keeping_checkpoints_in(Some(folder.path()), seed, windows, seed % 8 < 4).run_to_end();
+        assert!(rows == expected(windows, &all_records()), "seed {seed} gives another result");
+        crashes += tally.crashes;
+    }
+    assert!(crashes > 150, "only {crashes} crashes");
 }
 
 #[test]

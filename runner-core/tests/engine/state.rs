@@ -40,7 +40,7 @@ impl Stage {
         };
         let work = KeyedWork {
             shards: vec![shard],
-            clocks: Clocks { watermark, now: 0, simulated: false, draining: false },
+            clocks: Clocks { watermark, upstream: watermark, now: 0, simulated: false, draining: false },
         };
         let work = BundleWork { input: BundleInput::Stateful { work, cache_token: 0 }, views: Vec::new() };
         let (bundle, _) =
@@ -143,9 +143,9 @@ fn state_is_deleted_once_its_window_has_expired() {
     let (stage, bag) = (Stage::new(), state_key!(BagUserState, "bag"));
     let (bundle, state) = stage.open(0);
     append(&state, &bag, varints(&[1]));
-    assert_eq!(bundle.commit(&[], 0).unwrap().wakes[0].1.event, Some(9));
-    assert_eq!(stage.open(9).0.commit(&[], 0).unwrap().wakes[0].1.event, Some(9));
-    assert_eq!(stage.open(10).0.commit(&[], 0).unwrap().wakes[0].1.event, None);
+    assert_eq!(bundle.commit(&[], 0).unwrap().shards[0].wake.event, Some(9));
+    assert_eq!(stage.open(9).0.commit(&[], 0).unwrap().shards[0].wake.event, Some(9));
+    assert_eq!(stage.open(10).0.commit(&[], 0).unwrap().shards[0].wake.event, None);
     let (_bundle, state) = stage.open(10);
     assert!(numbers(&state, &bag).is_empty());
 }

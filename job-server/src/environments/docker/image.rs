@@ -177,7 +177,7 @@ fn archive(artifacts: &[Artifact]) -> Result<std::fs::File> {
         let payload =
             BASE64_STANDARD.encode(ArtifactFilePayload { path: name, sha256: String::new() }.encode_to_vec());
         manifest.push(
-            serde_json::json!({"typeUrn": urn::artifact_type::FILE, "typePayload": payload}).to_string(),
+            serde_json::json!({"typeUrn": urn::artifact_type::FILE, "typePayload": payload, "roleUrn": artifact.info.role_urn}).to_string(),
         );
     }
     let manifest = serde_json::to_vec(&manifest)?;

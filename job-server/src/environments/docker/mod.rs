@@ -229,7 +229,11 @@ impl Launcher for Image {
             .get_or_init(|| async { self.get_ready(assignment).await.map_err(|error| format!("{error:#}")) })
             .await;
         let ready = ready.as_ref().map_err(|error| anyhow!("{error}"))?;
-        Ok(Setup { endpoint: Some(ready.route.endpoint.clone()), has_packages: ready.has_packages })
+        Ok(Setup {
+            endpoint: Some(ready.route.endpoint.clone()),
+            has_packages: ready.has_packages,
+            is_preemptible: false,
+        })
     }
 
     async fn launch(&self, launch: Launch) -> Result<Box<dyn Instance>> {
