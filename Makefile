@@ -10,7 +10,7 @@ UPSTREAM := $(PYTEST) -c pyproject.toml -p upstream.on_gantry -rs -W ignore
 VALIDATES_RUNNER = $(shell cd "$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')" && \
 	grep -rl --include='*_test.py' it_validatesrunner apache_beam | sed 's/\.py$$//; s,/,.,g')
 
-.PHONY: cluster demo test test-docker test-harness test-sdks test-tft test-rust test-python test-upstream test-install bench lint
+.PHONY: chaos cluster demo fuzz test test-durability test-docker test-harness test-sdks test-tft test-rust test-python test-upstream test-install bench lint
 
 demo: .venv/installed
 	rm -rf target/demo
@@ -32,6 +32,26 @@ test-upstream: .venv/installed
 	$(UPSTREAM) -m it_validatesrunner --pyargs $(VALIDATES_RUNNER)
 	$(UPSTREAM) -m it_validatesrunner --as-streaming --pyargs $(VALIDATES_RUNNER)
 	$(UPSTREAM) --pyargs $(patsubst %,apache_beam.transforms.%_test,periodicsequence trigger userstate window)
+
+test-durability: .venv/installed
+	$(PYTEST) integration-tests/durability
+
+chaos: .venv/installed
+	$(BIN)/python -m durability.chaos 200
+
+# libFuzzer's coverage hooks. Naming the target keeps them out of build scripts.
+COVERAGE := level=4 inline-8bit-counters pc-table trace-compares
+HOST = $(shell rustc --print host-tuple)
+FUZZERS = target/$(HOST)/release
+
+fuzz: fuzz-coders fuzz-planner fuzz-stored
+
+fuzz-%:
+	RUSTFLAGS="-Cdebug-assertions -Cpasses=sancov-module $(COVERAGE:%=-Cllvm-args=-sanitizer-coverage-%)" \
+		cargo build --quiet --locked --release --target=$(HOST) --package gantry-fuzz
+	mkdir -p target/corpus/$*
+	$(FUZZERS)/seeds $* target/corpus/$*
+	$(FUZZERS)/$* -max_total_time=600 -timeout=20 -artifact_prefix=target/ target/corpus/$*
 
 test-docker: .venv/installed
 	$(BIN)/python -m containers.engine $(BIN)/pytest -q integration-tests/containers

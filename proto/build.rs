@@ -4,7 +4,14 @@ use prost::Message;
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo:rerun-if-changed=beam\ncargo:rerun-if-changed=gantry");
-    let files = ["beam/expansion.proto", "beam/fn_api.proto", "beam/job.proto", "beam/windows.proto", "gantry/snapshots.proto", "gantry/stored.proto"];
+    let files = [
+        "beam/expansion.proto",
+        "beam/fn_api.proto",
+        "beam/job.proto",
+        "beam/windows.proto",
+        "gantry/snapshots.proto",
+        "gantry/stored.proto",
+    ];
     let descriptors = protox::compile(files, ["."])?;
     fs::write(PathBuf::from(env::var("OUT_DIR")?).join("descriptors.bin"), descriptors.encode_to_vec())?;
     // Ordered maps make plans, and equality of encoded messages, repeatable.

@@ -1,11 +1,14 @@
 import argparse
 
-from bench import batch, containers, rust, streaming
+from bench import batch, containers, durability, rust, streaming
 
 OTHERS = {
     "latency": lambda: [streaming.latency(keys) for keys in (100, 1000)],
     "idle": streaming.idle,
     "growth": streaming.growth,
+    "memory": durability.memory,
+    "churn": durability.churn,
+    "checkpoints": lambda: durability.checkpoints(arguments.rounds),
     "rust": lambda: rust.run(arguments.rounds),
     "docker": lambda: containers.run(arguments.rounds),
 }

@@ -45,7 +45,7 @@ def test_a_pool_with_a_wrong_or_weak_secret_is_turned_away():
             (SECRET[::-1], "a different pool secret"),
             ("password", "at least 24"),
         ]:
-            with pool(server, secret) as agent:
+            with pool(server, secret=secret) as agent:
                 assert reason in agent.communicate(timeout=10)[1] and agent.returncode != 0
         assert "has joined" not in server.log.read_text()
 

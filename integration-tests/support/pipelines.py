@@ -90,14 +90,14 @@ class EndlessOffsets(Offsets):
 
 
 class Count(beam.PTransform):
-    """Counts for ever. Each number is its own timestamp in seconds."""
+    """Counts, by default for ever. Each number is its own timestamp in seconds."""
 
-    def __init__(self, pause_every=None, payload=None):
+    def __init__(self, pause_every=None, payload=None, stop=2**40):
         super().__init__()
-        self.dofn = _CountFn(pause_every, payload)
+        self.dofn, self.stop = _CountFn(pause_every, payload), stop
 
     def expand(self, begin):
-        return begin | beam.Create([2**40]) | beam.ParDo(self.dofn)
+        return begin | beam.Create([self.stop]) | beam.ParDo(self.dofn)
 
 
 class _CountFn(beam.DoFn):

@@ -20,9 +20,20 @@ class Server:
     def __init__(self, *flags, folder):
         self.data_dir = Path(folder, "data")
         self.log = Path(folder, "server.log")
+        self.flags, self.port = flags, 0
+        self.start()
+
+    def start(self):
+        """Starts it again on the same folder and port, once it has ended."""
         with self.log.open("a") as log:
             self.process = subprocess.Popen(
-                [BINARY, "serve", "--job-port=0", f"--data-dir={self.data_dir}", *flags],
+                [
+                    BINARY,
+                    "serve",
+                    f"--job-port={self.port}",
+                    f"--data-dir={self.data_dir}",
+                    *self.flags,
+                ],
                 stdout=subprocess.PIPE,
                 stderr=log,
                 text=True,
@@ -30,8 +41,9 @@ class Server:
         with self.process.stdout as output:
             greeting = output.readline()
         assert "--job_endpoint=" in greeting, self.log.read_text()
-        self.endpoint = f"127.0.0.1:{greeting.rpartition(':')[2].strip()}"
-        self.channel = grpc.insecure_channel(self.endpoint)
+        self.port = int(greeting.rpartition(":")[2])
+        self.endpoint = f"127.0.0.1:{self.port}"
+        self.channel = grpc.insecure_channel(self.endpoint, [("grpc.use_local_subchannel_pool", 1)])
         self.jobs = beam_job_api_pb2_grpc.JobServiceStub(self.channel)
 
     def loopback_flags(self):
@@ -47,10 +59,22 @@ class Server:
     def workers(self):
         return psutil.Process(self.process.pid).children()
 
-    def stop(self):
+    def command(self, name, *arguments):
+        """Runs a command of the binary that talks to this server."""
+        command = [BINARY, name, f"--job-port={self.port}", *arguments]
+        return subprocess.run(command, capture_output=True, text=True)
+
+    def files(self, folder):
+        return [path for path in (self.data_dir / folder).rglob("*") if path.is_file()]
+
+    def stop(self, how=signal.SIGTERM):
         self.channel.close()
-        self.process.send_signal(signal.SIGTERM)
+        self.process.send_signal(how)
         self.process.wait(30)
+
+    def restart(self, how=signal.SIGKILL):
+        self.stop(how)
+        self.start()
 
 
 @contextlib.contextmanager

@@ -12,7 +12,6 @@ import sysconfig
 import venv
 from pathlib import Path
 
-
 # What an expansion service requires has a role but no name, so it gets this one.
 TRANSFORM_REQUIREMENTS = "transform-requirements.txt"
 

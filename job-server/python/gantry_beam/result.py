@@ -9,6 +9,8 @@ from apache_beam.portability.api import beam_job_api_pb2
 from apache_beam.runners.portability import portable_runner
 from apache_beam.runners.runner import PipelineState
 
+from gantry_beam.reconnect import PatientJobService
+
 
 def _is_not_printed(entry: beam_job_api_pb2.JobMessagesResponse) -> bool:
     """Prints what a shared server's workers printed. Everything else is left for the log."""
@@ -21,14 +23,15 @@ def _is_not_printed(entry: beam_job_api_pb2.JobMessagesResponse) -> bool:
 
 class GantryResult(portable_runner.PipelineResult):
     @classmethod
-    def replacing(cls, result: portable_runner.PipelineResult) -> GantryResult:
-        return cls(
-            result._job_service,
-            result._job_id,
-            filter(_is_not_printed, result._message_stream),
-            result._state_stream,
-            [result._cleanup] if result._cleanup_callbacks else (),
-        )
+    def replacing(
+        cls, result: portable_runner.PipelineResult, shared: PatientJobService | None
+    ) -> GantryResult:
+        job_id, messages, states = result._job_id, result._message_stream, result._state_stream
+        if shared:
+            messages, states = shared.messages(job_id), shared.states(job_id)
+        cleanup = [result._cleanup] if result._cleanup_callbacks else ()
+        jobs = shared or result._job_service
+        return cls(jobs, job_id, filter(_is_not_printed, messages), states, cleanup)
 
     def job_id(self) -> str:
         return str(self._job_id)
@@ -49,6 +52,6 @@ class GantryResult(portable_runner.PipelineResult):
             self.cancel()
             raise
         except RuntimeError:
-            if self._state != PipelineState.DRAINED:
+            if self._state not in (PipelineState.DRAINED, PipelineState.UPDATED):
                 raise
             return self._state

@@ -16,10 +16,12 @@ from apache_beam.transforms.environments import Environment
 
 from gantry_beam import tuning
 from gantry_beam.environment import SubmitterEnvironment
+from gantry_beam.reconnect import PatientJobService
 from gantry_beam.result import GantryResult
 from gantry_beam.server import PrivateServer, private_server
 
 _CACHE_MB = 100
+_REFUSALS = (grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.RESOURCE_EXHAUSTED)
 
 
 class GantryRunner(portable_runner.PortableRunner):
@@ -30,11 +32,14 @@ class GantryRunner(portable_runner.PortableRunner):
     """
 
     def run_pipeline(self, pipeline: Pipeline, options: PipelineOptions) -> GantryResult:
+        portable = options.view_as(PortableOptions)
+        endpoint, patience = portable.job_endpoint, portable.job_server_timeout
+        shared = PatientJobService(endpoint, patience) if endpoint else None
         with tempfile.TemporaryDirectory(prefix="gantry-staging-") as self._staging_folder:
             try:
-                return GantryResult.replacing(super().run_pipeline(pipeline, options))
+                return GantryResult.replacing(super().run_pipeline(pipeline, options), shared)
             except grpc.RpcError as error:
-                if error.code() != grpc.StatusCode.INVALID_ARGUMENT:
+                if error.code() not in _REFUSALS:
                     raise
                 raise ValueError(f"Gantry refused the pipeline: {error.details()}") from None
 

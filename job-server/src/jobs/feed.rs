@@ -92,7 +92,8 @@ fn event(state: State) -> JobStateEvent {
 }
 
 fn message(message_id: String, importance: Importance, message_text: String) -> Response {
-    let time = jiff::Timestamp::now().to_string();
+    // With a fixed number of digits, times sort as text.
+    let time = format!("{:.9}", jiff::Timestamp::now());
     Response::MessageResponse(JobMessage { message_id, time, importance: importance.into(), message_text })
 }
 

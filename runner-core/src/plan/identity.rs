@@ -122,7 +122,10 @@ fn lasting_payload(coder: &pb::Coder) -> Bytes {
     let payload = coder.spec.clone().unwrap_or_default().payload;
     let schema = match coder.urn() {
         // The class's name comes first. The pickle has the labels of transforms in it.
-        PICKLED_CODER => return payload.slice(..payload.iter().position(|byte| *byte == b'$').unwrap_or(0)),
+        PICKLED_CODER => {
+            let wrapped = Bytes::decode(payload).unwrap_or_default();
+            return wrapped.slice(..wrapped.iter().position(|byte| *byte == b'$').unwrap_or(wrapped.len()));
+        }
         urn::ROW => pb::Schema::decode(payload.clone()).ok(),
         urn::SCHEMA => {
             pb::SchemaCoderPayload::decode(payload.clone()).ok().and_then(|payload| payload.schema)

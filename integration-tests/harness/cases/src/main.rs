@@ -4,6 +4,7 @@ mod batch;
 mod crossing;
 mod failing;
 mod keyed;
+mod scale;
 mod splitting;
 mod streams;
 
@@ -43,6 +44,10 @@ fn build(pipeline: &Pipeline, Arguments { case, values }: Arguments) -> Result<(
         failing::unrepeatable,
         keyed::state,
         keyed::timers,
+        scale::hot_key,
+        scale::shuffle,
+        scale::side_input,
+        scale::state,
         splitting::between_elements,
         splitting::within_an_element,
         streams::endless,

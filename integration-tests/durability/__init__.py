@@ -1,0 +1,1 @@
+"""Restarts, lost workers, updates, stored files and limits."""
