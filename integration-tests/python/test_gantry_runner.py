@@ -117,7 +117,8 @@ def test_there_is_a_worker_a_core_and_none_outlives_the_submitter(tmp_path, endi
 
 def test_workers_die_with_a_killed_server(tmp_path):
     with running_server() as server:
-        submitter = start(tmp_path, STUCK, f"--job_endpoint={server.endpoint}")
+        flags = [f"--job_endpoint={server.endpoint}", "--job_server_timeout=5"]
+        submitter = start(tmp_path, STUCK, *flags)
         wait_for((tmp_path / "started").exists)
         workers = server.workers()
         server.process.kill()

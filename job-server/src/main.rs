@@ -1,5 +1,6 @@
 //! The `gantry` command.
 
+mod allocator;
 mod artifacts;
 mod boot;
 mod client;

@@ -128,6 +128,7 @@ fn registry(
     (policy, takes_pools): (Policy, bool),
     owner: Owner,
 ) -> Arc<Registry> {
+    crate::allocator::fit_to(resources.memory);
     let scratch = folder.scratch.as_path();
     let cores = std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN);
     let engine = Engine {

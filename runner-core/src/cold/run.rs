@@ -13,7 +13,7 @@ use crate::time::MAX_TIMESTAMP;
 use crate::{Error, Result};
 
 /// A lookup decompresses one page, and each page costs a handle in memory.
-const PAGE_BYTES: usize = 16 << 10;
+const PAGE_BYTES: usize = 8 << 10;
 const FILTER_BITS_PER_CELL: usize = 12;
 
 /// One named value of one cell, or the mark of its deletion.
