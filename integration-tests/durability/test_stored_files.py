@@ -33,6 +33,7 @@ def overwrite(path):
         ("checkpoint", overwrite, "checkpoint is damaged: it is not a file of Gantry's"),
         ("segment-*", overwrite, r"segment-\d+ is damaged: a block fails its checksum"),
         ("segment-*", lambda path: path.write_bytes(b""), "is damaged: it is too short"),
+        ("checkpoint", Path.unlink, "its checkpoint is missing"),
         ("segment-*", Path.unlink, "is damaged: No such file"),
     ],
 )
@@ -44,7 +45,7 @@ def test_damage_fails_the_job_by_name_and_deletes_nothing(server, tmp_path, name
     server.start()
     with pytest.raises(RuntimeError, match=reason):
         stream.result.wait_until_finish()
-    assert (server.data_dir / "gantry-snapshots" / stream.id / "checkpoint").exists()
+    assert server.files(f"gantry-snapshots/{stream.id}")
 
 
 def test_a_folder_of_a_later_release_or_of_a_running_server_is_left_alone(server, tmp_path):

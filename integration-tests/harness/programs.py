@@ -2,16 +2,14 @@
 
 import contextlib
 import os
-import re
 import subprocess
-from collections import Counter
 from pathlib import Path
 
 from apache_beam.utils.subprocess_server import pick_port
 from sdks.services import running
 from sdks.toolchains import prism
 
-from support.jobs import LICENSE
+from support.jobs import LICENSE, LICENSE_WORDS, license_counts, written_counts
 from support.server import BINARY
 
 ROOT = Path(__file__).parents[2]
@@ -50,15 +48,8 @@ def prism_server():
     return running([prism(), f"--job_port={port}", "--serve_http=false", "--log_level=error"], port)
 
 
-def license_counts():
-    return Counter(re.findall(r"[\w']+", LICENSE.read_text()))
-
-
-def check_counts(folder, counts=None):
-    lines = [line for shard in folder.glob("counts-*") for line in shard.read_text().splitlines()]
-    assert sorted(lines) == sorted(
-        f"{word}: {count}" for word, count in (counts or license_counts()).items()
-    )
+def check_counts(folder, counts=LICENSE_WORDS):
+    assert written_counts(folder) == license_counts(counts)
 
 
 def check_wordcount(folder, *flags, program=WORDCOUNT):

@@ -266,6 +266,6 @@ def test_the_yaml_example(server, monkeypatch):
         text = (EXAMPLES / "count_words.yaml").read_text().replace("localhost:8097", address)
         command = [sys.executable, "-m", "apache_beam.yaml.main", f"--yaml_pipeline={text}"]
         log = programs.run(*command, *server.loopback_flags()).stderr
-    frequent = {word: count for word, count in programs.license_counts().items() if count > 60}
+    frequent = {word: count for word, count in programs.LICENSE_WORDS.items() if count > 60}
     assert log.count('{"word":') == len(frequent) > 1
     assert all(f'{{"word": "{word}", "count": {count}}}' in log for word, count in frequent.items())

@@ -23,6 +23,7 @@ for module in (sys.modules[__name__], support.pipelines):
     cloudpickle.register_pickle_by_value(module)
 
 LICENSE = Path(__file__).parents[2] / "LICENSE"
+LICENSE_WORDS = Counter(re.findall(r"[\w']+", LICENSE.read_text()))
 
 
 def docker_flags(endpoint, image=None):
@@ -46,8 +47,7 @@ def check_wordcount(folder, *flags):
     assert written_counts(folder) == license_counts()
 
 
-def license_counts():
-    counts = Counter(re.findall(r"[\w']+", LICENSE.read_text()))
+def license_counts(counts=LICENSE_WORDS):
     return sorted(f"{word}: {count}" for word, count in counts.items())
 
 

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use gantry_core::plan::Plan;
-use gantry_core::scheduler::{Renames, Scheduler};
-use gantry_core::store::{Checkpoint, Retained};
+use gantry_core::scheduler::{Limits, Renames, Scheduler};
+use gantry_core::store::{Checkpoint, Retained, Store};
 use gantry_proto::stored;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
@@ -18,11 +18,50 @@ use crate::artifacts::Staged;
 use crate::engine::{Submission, offload, wall_clock};
 use crate::storage::JobFolder;
 
-/// Why a job's folder has a checkpoint before the job runs.
 enum Origin {
+    /// The folder has a checkpoint if the job is an update or starts from a snapshot.
+    Submitted {
+        plan: Arc<Plan>,
+        renames: Renames,
+    },
     Restart,
-    /// An update or a snapshot.
-    Other(Renames),
+}
+
+/// Takes up the checkpoint in the store's folder, and leaves one there that a restart can use.
+fn restore(
+    job: &Job,
+    origin: Origin,
+    store: &Store,
+    limits: Limits,
+) -> Result<(Scheduler, Arc<Plan>, Retained)> {
+    let (checkpoint, mut retained) =
+        if store.is_durable() { Checkpoint::load(store)? } else { Default::default() };
+    let continued = |checkpoint: &Checkpoint, renames: &Renames| {
+        let plan =
+            Arc::new(Plan::pinned(&job.pipeline, job.options.flag("streaming"), &renames.pins(checkpoint))?);
+        anyhow::Ok((
+            Scheduler::restore(plan.clone(), limits, (checkpoint, renames), store, wall_clock())?,
+            plan,
+        ))
+    };
+    let (mut scheduler, plan) = match (origin, checkpoint) {
+        (Origin::Restart, None) => bail!("its checkpoint is missing from {}", store.folder().display()),
+        (Origin::Restart, Some(mut checkpoint)) => {
+            job.restore_metrics(std::mem::take(&mut checkpoint.manifest.metrics));
+            return continued(&checkpoint, &Renames::default())
+                .map(|(scheduler, plan)| (scheduler, plan, retained));
+        }
+        (Origin::Submitted { plan, .. }, None) => (Scheduler::new(plan.clone(), limits), plan),
+        (Origin::Submitted { renames, .. }, Some(mut checkpoint)) => {
+            checkpoint.manifest.draining = false;
+            continued(&checkpoint, &renames)?
+        }
+    };
+    if store.is_durable() {
+        scheduler.checkpoint().save(store, &mut retained)?;
+        scheduler.checkpoint_saved(wall_clock());
+    }
+    Ok((scheduler, plan, retained))
 }
 
 impl Registry {
@@ -36,12 +75,14 @@ impl Registry {
         let (options, folder) = (&job.options, self.folder.job_folder(&job.id));
         let (is_update, snapshot) =
             (options.flag("update"), options.text("create_from_snapshot").filter(|id| !id.is_empty()));
+        let origin =
+            Origin::Submitted { plan, renames: Renames(options.text_map("transform_name_mapping")?) };
         if !self.folder.is_durable {
             ensure!(
                 !is_update && snapshot.is_none(),
                 "--update and --create_from_snapshot need the --job_endpoint of a `gantry serve`"
             );
-            return self.load(job, Some(plan), artifacts, Origin::Restart).await;
+            return self.load(job, artifacts, origin).await;
         }
         folder.create()?;
         let replaced = match (is_update, snapshot) {
@@ -53,8 +94,8 @@ impl Registry {
             }
             (false, None) => None,
         };
-        let origin = Origin::Other(Renames(options.text_map("transform_name_mapping")?));
-        let submission = self.load(job.clone(), Some(plan), artifacts.clone(), origin).await?;
+
+        let submission = self.load(job.clone(), artifacts.clone(), origin).await?;
         let record = stored::Job {
             name: job.name.clone(),
             submitted: job.submitted,
@@ -88,51 +129,15 @@ impl Registry {
         Ok((old.clone(), replace))
     }
 
-    /// Makes ready to run from whatever checkpoint the job's folder has. `plan` serves if there is none.
-    async fn load(
-        &self,
-        job: Arc<Job>,
-        plan: Option<Arc<Plan>>,
-        artifacts: Staged,
-        origin: Origin,
-    ) -> Result<Submission> {
-        let is_resumed = self.folder.is_durable && matches!(origin, Origin::Restart);
+    async fn load(&self, job: Arc<Job>, artifacts: Staged, origin: Origin) -> Result<Submission> {
+        let is_resumed = matches!(origin, Origin::Restart);
         let store = match self.folder.is_durable {
             true => self.engine.store.durable_in(self.folder.job_folder(&job.id).path),
             false => self.engine.store.clone(),
         };
         let (limits, owned) = (self.engine.limits(&store), (job.clone(), store.clone()));
-        let restore = move || {
-            let (job, store) = owned;
-            let (checkpoint, mut retained) =
-                if store.is_durable() { Checkpoint::load(&store)? } else { (None, Retained::default()) };
-            let is_streaming = job.options.flag("streaming");
-            let Some(mut checkpoint) = checkpoint else {
-                let plan = plan.map_or_else(|| Plan::new(&job.pipeline, is_streaming).map(Arc::new), Ok)?;
-                return anyhow::Ok((Scheduler::new(plan.clone(), limits), plan, retained));
-            };
-            let renames = match origin {
-                Origin::Restart => {
-                    job.restore_metrics(std::mem::take(&mut checkpoint.manifest.metrics));
-                    None
-                }
-                Origin::Other(renames) => {
-                    checkpoint.manifest.draining = false;
-                    Some(renames)
-                }
-            };
-            let names = renames.clone().unwrap_or_default();
-            let plan = Arc::new(Plan::pinned(&job.pipeline, is_streaming, &names.pins(&checkpoint))?);
-            let mut scheduler =
-                Scheduler::restore(plan.clone(), limits, (&checkpoint, &names), &store, wall_clock())?;
-            // A restart must find the data under its new names.
-            if renames.is_some() {
-                scheduler.checkpoint().save(&store, &mut retained)?;
-                scheduler.checkpoint_saved(wall_clock());
-            }
-            Ok((scheduler, plan, retained))
-        };
-        let (scheduler, plan, retained) = offload(self.folder.is_durable, restore).await?;
+        let (scheduler, plan, retained) =
+            offload(store.is_durable(), move || restore(&owned.0, origin, &owned.1, limits)).await?;
         let (selection, deadline) = (
             self.selector.for_job(&job.pipeline, &job.options),
             Instant::now() + self.engine.worker_start_timeout,
@@ -187,7 +192,7 @@ impl Registry {
                     let artifacts = folder
                         .read_artifacts(artifacts, &registry.artifacts)
                         .context("an artifact is missing")?;
-                    registry.load(job.clone(), None, artifacts, Origin::Restart).await
+                    registry.load(job.clone(), artifacts, Origin::Restart).await
                 };
                 match loading.await {
                     Ok(submission) => {

@@ -104,8 +104,12 @@ struct Index {
     filter: Vec<u64>,
 }
 
-fn filter_bits(cell: &[u8], words: usize) -> (usize, u64) {
-    let hash = xxh3_64_with_seed(cell, u64::MAX - 1);
+/// Its seed is not that of the shard's hash, whose low bits all these cells may share.
+fn hash(cell: &[u8]) -> u64 {
+    xxh3_64_with_seed(cell, u64::MAX - 1)
+}
+
+fn filter_bits(hash: u64, words: usize) -> (usize, u64) {
     ((hash >> 30) as usize % words, (0..5).fold(0, |bits, probe| bits | 1 << (hash >> (6 * probe) & 63)))
 }
 
@@ -132,25 +136,29 @@ impl Run {
         if let Some(index) = self.index.get() {
             return Ok(index);
         }
-        let words = self.count.min(self.bytes) * FILTER_BITS_PER_CELL / 64 + 1;
-        let mut index = Index { first_cells: Vec::new(), filter: vec![0; words] };
+        let (mut first_cells, mut hashes) = (Vec::new(), Vec::new());
         for (number, page) in self.pages.iter().enumerate() {
             let mut rest = &page.load()?[..];
             while !rest.is_empty() {
                 let parts = Parts::read(rest)?;
                 let cell = &rest[parts.cell];
-                index.first_cells.extend((index.first_cells.len() == number).then(|| cell.into()));
-                let (word, bits) = filter_bits(cell, words);
-                index.filter[word] |= bits;
+                first_cells.extend((first_cells.len() == number).then(|| cell.into()));
+                hashes.push(hash(cell));
                 rest = &rest[parts.end..];
             }
         }
-        Ok(self.index.get_or_init(|| index))
+        hashes.dedup();
+        let mut filter = vec![0; hashes.len() * FILTER_BITS_PER_CELL / 64 + 1];
+        for hash in hashes {
+            let (word, bits) = filter_bits(hash, filter.len());
+            filter[word] |= bits;
+        }
+        Ok(self.index.get_or_init(|| Index { first_cells, filter }))
     }
 
     pub(super) fn may_have(&self, cell: &[u8]) -> Result<bool> {
         let filter = &self.index()?.filter;
-        let (word, bits) = filter_bits(cell, filter.len());
+        let (word, bits) = filter_bits(hash(cell), filter.len());
         Ok(filter[word] & bits == bits)
     }
 

@@ -47,7 +47,7 @@ pub fn group(
 }
 
 fn divide(blocks: Vec<Block>, depth: u64, node: &Node, store: &Store) -> Result<Vec<Vec<Block>>> {
-    let mut partitioner = Partitioner::new(Routing::ByKey, depth, store.clone());
+    let mut partitioner = Partitioner::new(Routing::ByKey, depth, store.transient());
     for block in blocks {
         node.input.scan(&block.load()?, |element| partitioner.push(element))?;
     }

@@ -140,7 +140,11 @@ impl BlockBuilder {
         let Self { bytes, count, hold } = std::mem::take(self);
         let length = bytes.len();
         let (memory, disk) = match store.blocks.reserve(length + size_of::<Contents>()) {
-            Some(reservation) => (Some((bytes.into_boxed_slice().into(), reservation)), None),
+            // Shrinking in place would not return the spare capacity.
+            Some(reservation) if bytes.capacity() > length + length / 8 => {
+                (Some((Bytes::copy_from_slice(&bytes), reservation)), None)
+            }
+            Some(reservation) => (Some((bytes.into(), reservation)), None),
             None => (None, Some(store.segments.write(&bytes)?)),
         };
         Ok(Block(Arc::new(Contents {

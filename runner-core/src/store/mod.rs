@@ -42,6 +42,11 @@ impl Store {
         Self { segments: Arc::new(Segments::new(folder, true)), ..self.clone() }
     }
 
+    /// A store with the same budget, for blocks that end with their task. No checkpoint syncs its files.
+    pub(crate) fn transient(&self) -> Self {
+        Self { segments: Arc::new(Segments::new(self.folder().into(), false)), ..self.clone() }
+    }
+
     pub fn folder(&self) -> &Path {
         &self.segments.folder
     }
