@@ -48,9 +48,9 @@ fuzz: fuzz-coders fuzz-planner fuzz-stored
 
 fuzz-%:
 	RUSTFLAGS="-Cdebug-assertions -Cpasses=sancov-module $(COVERAGE:%=-Cllvm-args=-sanitizer-coverage-%)" \
-		cargo build --quiet --locked --release --target=$(HOST) --package gantry-fuzz
+		cargo build --quiet --locked --release --target=$(HOST) --package gantry-fuzz --bin $*
 	mkdir -p target/corpus/$*
-	$(FUZZERS)/seeds $* target/corpus/$*
+	cargo run --quiet --locked --package gantry-fuzz --bin seeds $* target/corpus/$*
 	$(FUZZERS)/$* -max_total_time=600 -timeout=20 -artifact_prefix=target/ target/corpus/$*
 
 test-docker: .venv/installed

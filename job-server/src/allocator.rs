@@ -6,7 +6,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 /// `mi_option_purge_delay`, which the bindings do not name.
 const PURGE_DELAY: libmimalloc_sys::mi_option_t = 15;
 /// The budget that each millisecond of delay takes.
-const BYTES_PER_MILLISECOND: usize = 16 << 20;
+const BYTES_PER_MILLISECOND: usize = 32 << 20;
 
 /// Freed memory is kept for a while, which saves page faults. This makes it a small part of the budget.
 pub fn fit_to(budget: usize) {

@@ -1,5 +1,5 @@
-//! One server's memory, in parts: half for blocks, a quarter for keyed state, and the rest for
-//! what running tasks hold.
+//! One server's memory, in parts: three eighths for blocks, a quarter for keyed state, and the
+//! rest for what running tasks hold.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};

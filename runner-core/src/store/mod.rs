@@ -34,7 +34,7 @@ impl Store {
     /// Its files have no names, so they vanish even if the process is killed.
     pub fn new(budget: usize, spill_folder: PathBuf) -> Self {
         let segments = Arc::new(Segments::new(spill_folder, false));
-        Self { budget, blocks: Pool::new(budget / 2), state: Pool::new(budget / 4), segments }
+        Self { budget, blocks: Pool::new(budget / 8 * 3), state: Pool::new(budget / 4), segments }
     }
 
     /// A store with the same budget, for one job that keeps its checkpoints in `folder`.
@@ -62,7 +62,7 @@ impl Store {
 
     /// The most keys and windows whose state one bundle should touch.
     pub fn task_cells(&self) -> usize {
-        (self.task_bytes() / 2048).max(64)
+        (self.task_bytes() / 4096).max(64)
     }
 
     /// The bytes of blocks and of keyed state that are in memory now.
