@@ -52,7 +52,7 @@ impl GroupCells {
     fn row(&mut self, key: &[u8], window: &Window, store: &Store) -> Result<Row> {
         let name = encoding::to_bytes(|name| encoding::put_window(name, window));
         match self.keys.get_mut(key).and_then(|windows| windows.live.get_mut(window)) {
-            Some(entry) => entry.state.to_row((key, &name), entry.wake, store),
+            Some(entry) => entry.state.write_row((key, &name), entry.wake, store),
             None => Ok(Row::new(key, &name, None, Vec::new())),
         }
     }

@@ -47,7 +47,7 @@ impl Cell {
 pub fn row(name: &[u8], cell: Option<&mut Cell>, part: &Part, store: &Store) -> Result<Row> {
     Ok(match part {
         Part::Values(row) => match cell.and_then(|cell| cell.values.get_mut(row)) {
-            Some(values) => values.to_row((name, row), Vec::new(), store)?,
+            Some(values) => values.write_row((name, row), Vec::new(), store)?,
             None => Row::new(name, row, None, Vec::new()),
         },
         Part::Timer(id) => {

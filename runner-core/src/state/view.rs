@@ -71,7 +71,8 @@ impl ViewContents {
 impl ByKey {
     fn add(&mut self, number: u32, part: Table, store: &Store) -> Result<()> {
         let name = number.to_be_bytes();
-        let rows = part.into_iter().map(|(key, mut values)| values.to_row((&key, &name), Vec::new(), store));
+        let rows =
+            part.into_iter().map(|(key, mut values)| values.write_row((&key, &name), Vec::new(), store));
         self.0.apply(rows.collect::<Result<_>>()?, 0, store)
     }
 

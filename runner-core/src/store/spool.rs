@@ -55,7 +55,7 @@ impl Spool {
     }
 
     /// A row whose value is `prefix`, the number of values that the row holds itself, and those.
-    pub(crate) fn to_row(
+    pub(crate) fn write_row(
         &mut self,
         (cell, name): (&[u8], &[u8]),
         mut prefix: Vec<u8>,

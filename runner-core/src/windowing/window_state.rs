@@ -43,7 +43,7 @@ impl WindowState {
     }
 
     /// The row of a key's cell that is named after this window. It also keeps the agenda's entry.
-    pub(crate) fn to_row(&mut self, place: (&[u8], &[u8]), wake: Wake, store: &Store) -> Result<Row> {
+    pub(crate) fn write_row(&mut self, place: (&[u8], &[u8]), wake: Wake, store: &Store) -> Result<Row> {
         let mut prefix =
             vec![self.has_unfired_values.into(), self.past_end.into(), self.trigger.is_some().into()];
         self.trigger.iter().for_each(|trigger| trigger.put(&mut prefix));
@@ -51,7 +51,7 @@ impl WindowState {
         wire::put_varint(&mut prefix, self.panes);
         wire::put_varint(&mut prefix, self.nonspeculative_panes);
         encoding::put_wake(&mut prefix, wake);
-        self.values.to_row(place, prefix, store)
+        self.values.write_row(place, prefix, store)
     }
 
     pub(crate) fn from_row(row: &Row, max_timestamp: Millis, windowing: &Windowing) -> Result<(Self, Wake)> {
