@@ -43,6 +43,8 @@ FROM ${JAVA_IMAGE} AS java-worker
 COPY --from=built /dist/gantry /usr/local/bin/
 USER 10001:10001
 ENV GANTRY_IMAGE=apache/beam_java*,apache/beam_go_sdk:* GANTRY_JOINED_FILE=/dev/shm/joined
+# Beam's Go SDK panics at its start if it cannot name the user, who is not in this image's passwd.
+ENV USER=gantry HOME=/tmp
 ENV CLASSPATH=/opt/apache/beam/jars/beam-sdks-java-harness.jar:/opt/apache/beam/jars/jamm.jar:/opt/apache/beam/jars/slf4j-jdk14.jar
 HEALTHCHECK --interval=5s --start-period=5s CMD ["gantry", "health"]
 ENTRYPOINT ["gantry", "pool", "--", "gantry", "boot"]

@@ -194,9 +194,10 @@ def test_a_restarted_server_removes_what_a_killed_one_left(tmp_path):
     with running_server():
         time.sleep(1)
         assert containers(), "another server's containers must stay"
-    server = Server(folder=tmp_path)
+    left, server = set(containers()), Server(folder=tmp_path)
     try:
-        wait_for(lambda: not containers(), 15)
+        # The job resumes in new containers.
+        wait_for(lambda: containers() and left.isdisjoint(containers()), 30)
     finally:
         server.stop()
 

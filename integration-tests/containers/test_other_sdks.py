@@ -21,6 +21,8 @@ def test_java(server, tmp_path):
 
 def test_go(server, tmp_path):
     shutil.copy(boot_program("go"), tmp_path / "boot")
-    (tmp_path / "Dockerfile").write_text('FROM test-base\nCOPY boot /boot\nENTRYPOINT ["/boot"]\n')
+    (tmp_path / "Dockerfile").write_text(
+        'FROM test-base\nCOPY boot /opt\nENTRYPOINT ["/opt/boot"]\n'
+    )
     build(GO_IMAGE, tmp_path)
     examples.check_go(server.endpoint, tmp_path)

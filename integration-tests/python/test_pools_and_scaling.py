@@ -96,11 +96,16 @@ def test_workers_grow_with_the_backlog_and_shrink_when_idle(tmp_path):
 
 
 def test_two_busy_jobs_share_the_workers():
+    def workers_of(job):
+        # These bundles take seconds, so a busy worker need not have committed anything lately.
+        living = {str(worker.pid) for worker in server.workers()}
+        return len(living & {name.split()[1] for name in job.done_by_worker()})
+
     with running_server("--workers=4") as server:
         first = jobs.SequenceJob(*server.process_flags(), seconds_per_element=0.03)
-        wait_for(lambda: len(first.active_workers()) == 4)
+        wait_for(lambda: workers_of(first) == 4)
         second = jobs.SequenceJob(*server.process_flags(), seconds_per_element=0.03)
-        wait_for(lambda: len(first.active_workers()) == len(second.active_workers()) == 2)
+        wait_for(lambda: workers_of(first) == workers_of(second) == 2)
         second.drain_and_check()
-        wait_for(lambda: len(first.active_workers()) == 4)
+        wait_for(lambda: workers_of(first) == 4)
         first.drain_and_check()
