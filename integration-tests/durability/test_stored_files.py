@@ -98,7 +98,7 @@ def test_a_data_folder_of_each_format_opens_whole(tmp_path, sample):
         jobs = server.jobs
         wait_for(
             lambda: (
-                [(j.job_name, j.state) for j in jobs.GetJobs(api.GetJobsRequest()).job_info]
+                sorted((j.job_name, j.state) for j in jobs.GetJobs(api.GetJobsRequest()).job_info)
                 == expected
             )
         )

@@ -2,7 +2,7 @@ import json
 import subprocess
 
 import pytest
-from upstream.exclusions import JAVA_EXCLUDED, JAVA_RUN_APART
+from upstream.exclusions import JAVA_EXCLUDED, JAVA_RUN_ALONE, JAVA_RUN_APART
 
 from sdks import examples, java_suite, services
 from sdks.java_suite import CROSS_LANGUAGE, all_but, only
@@ -30,14 +30,20 @@ def check(outcomes, **expected):
 
 @pytest.mark.timeout(900)
 def test_validates_runner(server):
-    wanted = all_but([*JAVA_EXCLUDED, *JAVA_RUN_APART], within=f"(?!{CROSS_LANGUAGE})")
+    elsewhere = [*JAVA_EXCLUDED, *JAVA_RUN_ALONE, *JAVA_RUN_APART]
+    wanted = all_but(elsewhere, within=f"(?!{CROSS_LANGUAGE})")
     # Beam itself ignores two.
-    check(java_suite.run(server.endpoint, wanted), passed=390, ignored=2)
+    check(java_suite.run(server.endpoint, wanted), passed=389, ignored=2)
 
 
 def test_validates_runner_tests_that_need_streaming_or_many_slots():
     with running_server("--workers=100") as server:
         check(java_suite.run(server.endpoint, only(JAVA_RUN_APART), "--streaming"), passed=2)
+
+
+def test_validates_runner_tests_that_need_a_single_slot():
+    with running_server("--workers=1") as server:
+        check(java_suite.run(server.endpoint, only(JAVA_RUN_ALONE)), passed=1)
 
 
 @pytest.mark.timeout(600)

@@ -48,6 +48,14 @@ JAVA_RUN_APART = {
     "ViewTest.testTriggeredLatestSingleton": "it reads 100 sources that each wait for 10 seconds",
 }
 
+# Not left out, but run on a server with one slot.
+JAVA_RUN_ALONE = {
+    "GroupIntoBatchesTest.testWithShardedKeyInGlobalWindow": (
+        "it counts only full batches and expects all 2,000, but each thread has its own shard "
+        "and so leaves a last batch that need not be full"
+    ),
+}
+
 GO_EXCLUDED = {
     "TestOomParDo": "it uses up the machine's memory, to see Beam's boot program upload a heap dump"
 }

@@ -108,19 +108,17 @@ impl Checkpoint {
     /// The checkpoint in a durable store's folder, if there is one. Call it before any other use of the store.
     pub fn load(store: &Store) -> Result<(Option<Self>, Retained)> {
         let (path, mut retained) = (store.segments.folder.join(MANIFEST), Retained::default());
-        let checkpoint = match file::read::<stored::Checkpoint>(&path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => None,
-            manifest => {
-                let mut checkpoint = Self { manifest: manifest?, ..Self::default() };
-                for listed in std::mem::take(&mut checkpoint.manifest.blocks) {
-                    let block = checkpoint.open_block(listed, store, &mut retained)?;
-                    checkpoint.blocks.push(block);
-                }
-                Some(checkpoint)
-            }
+        let mut checkpoint = match file::read::<stored::Checkpoint>(&path) {
+            // Segments stay, in case the manifest was lost and can be put back.
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok((None, retained)),
+            manifest => Self { manifest: manifest?, ..Self::default() },
         };
+        for listed in std::mem::take(&mut checkpoint.manifest.blocks) {
+            let block = checkpoint.open_block(listed, store, &mut retained)?;
+            checkpoint.blocks.push(block);
+        }
         store.segments.remove_all_but(|number| retained.0.contains_key(&number))?;
-        Ok((checkpoint, retained))
+        Ok((Some(checkpoint), retained))
     }
 
     fn open_block(&self, listed: stored::Block, store: &Store, retained: &mut Retained) -> Result<Block> {

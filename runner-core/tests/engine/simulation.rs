@@ -164,6 +164,9 @@ impl Simulation {
                     self.now,
                 )
                 .unwrap();
+            } else {
+                std::fs::remove_dir_all(&disk.folder).unwrap();
+                std::fs::create_dir(&disk.folder).unwrap();
             }
             self.rows.truncate(disk.rows);
             (self.workers, self.caches) = Default::default();
