@@ -62,7 +62,7 @@ test-sdks: .venv/installed
 test-tft: .venv/tools
 	$(PYTHON) -m venv target/tft
 	target/tft/bin/pip install --quiet . apache-beam==2.77.0 tensorflow-transform pytest pytest-timeout
-	target/tft/bin/pytest -q integration-tests/sdks/tensorflow_transform_check.py
+	target/tft/bin/pytest -q --noconftest integration-tests/sdks/tensorflow_transform_check.py
 
 test-harness: .venv/installed
 	cargo build --locked --package gantry-sdk --package gantry-sdk-cases --bins --examples

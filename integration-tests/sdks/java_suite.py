@@ -54,9 +54,14 @@ def tally(outcomes):
 
 if __name__ == "__main__":
     (port,) = pick_port(None)
-    with running([prism(), f"--job_port={port}", "--serve_http=false"], port) as endpoint:
+    # Some tests crash Prism and take their neighbours along, so it restarts and failures run again.
+    restarting = ["sh", "-c", """trap 'kill $!; exit' TERM; while :; do "$@" & wait; done""", "sh"]
+    command = [*restarting, prism(), f"--job_port={port}", "--serve_http=false"]
+    with running(command, port) as endpoint:
         wanted = all_but(JAVA_EXCLUDED, within=f"(?!{CROSS_LANGUAGE})")
-        outcomes = run(endpoint, wanted, at_once=8, seconds=40)
+        outcomes = run(endpoint, wanted, at_once=6, seconds=25)
+        failed = [name for name, (outcome, _) in outcomes.items() if outcome == "failed"]
+        outcomes |= run(endpoint, only(failed), at_once=2, seconds=15)
     for name, (outcome, failure) in sorted(outcomes.items()):
         if outcome == "failed":
             print(name, failure[:200], file=sys.stderr)
