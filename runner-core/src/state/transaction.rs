@@ -86,8 +86,8 @@ impl Transaction {
             agenda.due(self.clocks.watermark, self.clocks.now).filter(|address| seen.insert(*address));
         for address in addresses.take(most) {
             let expiry = node.windowing.expiry(address.window.max_timestamp);
-            let Some(due) = by_address[address].due(expiry, stateful.expiry_family.is_some(), self.clocks)
-            else {
+            let cell = by_address.get(address).ok_or(Error::Malformed("a stored timer has no cell"))?;
+            let Some(due) = cell.due(expiry, stateful.expiry_family.is_some(), self.clocks) else {
                 continue;
             };
             let fired = match (&due, stateful.expiry_family) {
