@@ -97,15 +97,17 @@ def run(seed):
                     break
                 time.sleep(0.01)
             if result.state in ("STARTING", "RUNNING"):
-                done[disturb(server, dice)] += 1
+                done[disturb(server, dice, done)] += 1
         assert result.wait_until_finish() == "DONE"
         assert server.files("gantry-jobs") == []
         lines = [line for path in folder.glob("out*") for line in path.read_text().splitlines()]
         return kind.__name__, sorted(lines), done
 
 
-def disturb(server, dice):
-    action = dice.choice(["workers killed"] * 2 + ["server killed"] * 3 + ["server stopped"])
+def disturb(server, dice, done):
+    # A job fails by design if its first three workers all die before they connect.
+    kills = ["workers killed"] * 2 if done["workers killed"] < 2 else []
+    action = dice.choice(kills + ["server killed"] * 3 + ["server stopped"])
     if action == "workers killed":
         for worker in server.workers():
             with contextlib.suppress(psutil.NoSuchProcess):
