@@ -37,7 +37,9 @@ class GantryRunner(portable_runner.PortableRunner):
         shared = PatientJobService(endpoint, patience) if endpoint else None
         with tempfile.TemporaryDirectory(prefix="gantry-staging-") as self._staging_folder:
             try:
-                return GantryResult.replacing(super().run_pipeline(pipeline, options), shared)
+                result = GantryResult.replacing(super().run_pipeline(pipeline, options), shared)
+                result.endpoint = endpoint or private_server().endpoint
+                return result
             except grpc.RpcError as error:
                 if error.code() not in _REFUSALS:
                     raise

@@ -22,7 +22,7 @@ _JobState = beam_job_api_pb2.JobState
 _ENDED = (_JobState.DONE, _JobState.FAILED, _JobState.CANCELLED, _JobState.DRAINED)
 
 
-def _binary() -> str:
+def binary() -> str:
     """The ``gantry`` that was installed with this package, whatever is on PATH."""
     if override := os.environ.get("GANTRY_BINARY"):
         return override
@@ -39,7 +39,7 @@ class PrivateServer:
         with theirs:
             # In its own session, Ctrl-C interrupts only this process, which may carry on.
             self._process = subprocess.Popen(
-                [_binary(), "serve-private"], stdin=theirs.fileno(), start_new_session=True
+                [binary(), "serve-private"], stdin=theirs.fileno(), start_new_session=True
             )
         with self._lifeline.makefile() as reply:
             endpoint = reply.readline().strip()
@@ -48,6 +48,7 @@ class PrivateServer:
                 f"Gantry's server exited with status {self._process.wait()}; "
                 "its reason is on standard error."
             )
+        self.endpoint = endpoint
         self.channel = grpc.insecure_channel(endpoint, _CHANNEL_OPTIONS)
         self.jobs = beam_job_api_pb2_grpc.JobServiceStub(self.channel)
 
