@@ -3,7 +3,7 @@
 //! A window is published when the watermark passes it or its trigger fires. Each later publication
 //! adds to an accumulating side input, and replaces a discarding one.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use gantry_proto::stored;
@@ -68,13 +68,13 @@ impl View {
                 }
                 trigger.on_fire(&mut state.trigger, moment);
             }
-            let is_whole_window = is_complete && state.shown.is_empty();
             if !accumulating && *trigger != Trigger::default() {
                 state.shown.clear();
             }
             state.shown.append(fresh);
-            if (*accumulating || !is_whole_window) && is_one_value_updated(&state.shown) {
-                state.shown.drain(..state.shown.len() - 1);
+            if let Some(latest) = latest_of_one_value(&state.shown) {
+                // The first pane stays, unseen, so that a second key's first pane gives that key away.
+                state.shown.retain(|pane| [Some(0), Some(latest)].contains(&index_if_single(pane)));
             }
             publish(&mut self.snapshot, window, &state.shown);
             false
@@ -161,8 +161,9 @@ impl View {
 }
 
 fn publish(snapshot: &mut Arc<ViewSnapshot>, window: &Window, shown: &Panes) {
-    let (snapshot, values) =
-        (Arc::make_mut(snapshot), shown.iter().map(|(_, block)| block.clone()).collect());
+    let latest = latest_of_one_value(shown);
+    let visible = shown.iter().filter(|pane| latest.is_none() || index_if_single(pane) == latest);
+    let (snapshot, values) = (Arc::make_mut(snapshot), visible.map(|(_, block)| block.clone()).collect());
     snapshot.version += 1;
     snapshot.windows.insert(window.clone(), Arc::new(ViewContents::new(values)));
 }
@@ -184,12 +185,57 @@ fn read_values(values: &stored::Values, checkpoint: &Checkpoint) -> Result<(Labe
     Ok((Label { pane, window, ..Label::default() }, checkpoint.block(values.block)?))
 }
 
-/// Whether these are successive panes of one value each, as a global combine emits them. Only the
-/// latest counts, and a singleton side input would reject the rest.
-fn is_one_value_updated(panes: &Panes) -> bool {
-    let index = |(pane, block): &(Option<Pane>, Block)| {
-        pane.filter(|pane| pane.timing != Timing::Unknown && block.count() == 1).map(|pane| pane.index)
-    };
-    panes.len() > 1
-        && panes.windows(2).all(|pair| index(&pair[0]).zip(index(&pair[1])).is_some_and(|(a, b)| a < b))
+fn index_if_single((pane, block): &(Option<Pane>, Block)) -> Option<i64> {
+    pane.filter(|pane| pane.timing != Timing::Unknown && block.count() == 1).map(|pane| pane.index)
+}
+
+/// The last index, if these are different panes of one value each, as a global combine emits them.
+/// They may arrive in any order. Only the latest counts, and a singleton side input would reject the rest.
+fn latest_of_one_value(panes: &Panes) -> Option<i64> {
+    let indices: BTreeSet<i64> = panes.iter().map(index_if_single).collect::<Option<_>>()?;
+    indices.last().copied().filter(|_| indices.len() == panes.len())
+}
+
+#[cfg(test)]
+mod tests {
+    use gantry_proto::pipeline as pb;
+
+    use super::*;
+    use crate::coder::WindowCoder;
+    use crate::store::{BlockBuilder, Store};
+
+    /// Each round's panes arrive together, and the last round's with the window's end.
+    fn shown_after(accumulating: bool, rounds: &[&[i64]]) -> Vec<i64> {
+        let store = Store::new(1 << 20, std::env::temp_dir());
+        let always = pb::Trigger { trigger: Some(pb::trigger::Trigger::Always(Default::default())) };
+        let strategy = pb::WindowingStrategy { trigger: Some(always), ..Default::default() };
+        let windowing = Windowing::from_proto(&strategy, WindowCoder::Global).unwrap();
+        let mut view = View::new(Windowing { accumulating, ..windowing });
+        for (round, indices) in rounds.iter().enumerate() {
+            for &index in *indices {
+                let mut block = BlockBuilder::default();
+                block.add(1, 0).push(index as u8);
+                let pane = Some(Pane { index, timing: Timing::Early, ..Pane::ONLY });
+                view.receive(Label { pane, ..Label::default() }, block.seal(&store).unwrap(), 0);
+            }
+            view.advance(if round + 1 == rounds.len() { END } else { 0 }, 0);
+        }
+        let pages = view.snapshot.windows[&Window::global()].values.pages();
+        pages.flat_map(Result::unwrap).map(i64::from).collect()
+    }
+
+    #[test]
+    fn only_the_latest_pane_of_one_value_shows_however_they_arrive() {
+        for accumulating in [false, true] {
+            assert_eq!(shown_after(accumulating, &[&[0, 1]]), [1]);
+            assert_eq!(shown_after(accumulating, &[&[1, 0]]), [1]);
+            assert_eq!(shown_after(accumulating, &[&[0], &[2, 1]]), [2]);
+        }
+        assert_eq!(shown_after(true, &[&[0], &[2], &[1]]), [2]);
+    }
+
+    #[test]
+    fn a_second_keys_panes_are_not_mistaken_for_old_ones() {
+        assert_eq!(shown_after(true, &[&[0], &[1], &[2], &[0]]), [0, 2, 0]);
+    }
 }
