@@ -36,10 +36,10 @@ impl WindowCoder {
     #[inline(always)]
     pub fn read_all<'a>(self, input: &mut &'a [u8], windows: &mut Vec<WindowRef<'a>>) -> Result<()> {
         // Global windows take no bytes, so nothing else bounds what a damaged count would allocate.
-        const MOST_WINDOWS: usize = 1 << 24;
+        const MOST_GLOBAL_WINDOWS: usize = 1 << 16;
         wire::iterable(input, |input, count| {
-            if count > MOST_WINDOWS.saturating_sub(windows.len()) {
-                return Err(Error::Malformed("an element is in more than 2^24 windows"));
+            if self == Self::Global && count > MOST_GLOBAL_WINDOWS.saturating_sub(windows.len()) {
+                return Err(Error::Malformed("an element is in the global window more than 65,536 times"));
             }
             for _ in 0..count {
                 windows.push(self.read(input)?);
