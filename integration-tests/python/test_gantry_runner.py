@@ -19,7 +19,7 @@ p = beam.Pipeline(argv=["--runner=gantry_beam.GantryRunner", *sys.argv[1:]])
 """
 STUCK = """
 def stuck(_):
-    open("started", "w").close()
+    os.symlink(f"/proc/{os.getpid()}", "started")
     sum(range(10**12))  # Holds the GIL, so the worker cannot notice anything.
 
 with p:
@@ -104,9 +104,10 @@ def test_a_bad_setting_is_named(tmp_path):
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL], ids=["Ctrl-C", "SIGKILL"])
 def test_there_is_a_worker_a_core_and_none_outlives_the_submitter(tmp_path, ending):
     submitter = start(tmp_path, STUCK)
-    wait_for((tmp_path / "started").exists)
+    wait_for((tmp_path / "started").is_symlink)
     server, *workers = psutil.Process(submitter.pid).children(recursive=True)
     assert len(workers) == len(os.sched_getaffinity(0))
+    workers.append(psutil.Process(int((tmp_path / "started").readlink().name)))
     listening = [s.laddr.ip for s in server.net_connections() if s.status == psutil.CONN_LISTEN]
     assert listening == ["127.0.0.1"]
     os.killpg(submitter.pid, ending)
@@ -119,9 +120,60 @@ def test_workers_die_with_a_killed_server(tmp_path):
     with running_server() as server:
         flags = [f"--job_endpoint={server.endpoint}", "--job_server_timeout=5"]
         submitter = start(tmp_path, STUCK, *flags)
-        wait_for((tmp_path / "started").exists)
+        wait_for((tmp_path / "started").is_symlink)
         workers = server.workers()
         server.process.kill()
         wait_for(lambda: not any(map(is_alive, workers)), 5)
         submitter.communicate(timeout=30)
         assert submitter.returncode == 1
+
+
+REPORT_ORIGIN = """
+    import atexit, numpy, random
+    numpy.random.random()
+    atexit.register(print, "the submitter exits")
+
+    def report(_):
+        import __main__, builtins, psutil
+        origin = "forked" if "job.py" in psutil.Process().cmdline() else "new"
+        assert not hasattr(__main__, "report")
+        builtins.unclosed = open(f"worker-{os.getpid()}", "w")
+        builtins.unclosed.write(f"{origin} {random.random()} {numpy.random.random()}")
+        # Keeps this worker busy until the other one has taken the other element.
+        while len([name for name in os.listdir() if name.startswith("worker-")]) < 2:
+            time.sleep(0.01)
+
+    try:
+        with p:
+            for label in "ab":
+                p | label >> beam.Impulse() | label * 2 >> beam.Map(report)
+    finally:
+        print("the submitter unwinds")
+"""
+
+
+@pytest.mark.parametrize(
+    ("line", "origin"),
+    [
+        ("pass", "forked"),
+        ("import psutil", "new"),
+        ("held = open('job.py')", "new"),
+        ("import threading; threading.Thread(target=signal.pause, daemon=True).start()", "new"),
+    ],
+    ids=["only Beam", "another library", "an open file", "a thread"],
+)
+def test_workers_are_forked_only_when_that_makes_no_difference(tmp_path, line, origin):
+    output, errors = finish(start(tmp_path, f"    {line}{REPORT_ORIGIN}", GANTRY_WORKERS="2"))
+    assert output == "the submitter unwinds\nthe submitter exits\n" and "Traceback" not in errors
+    first, second = (path.read_text().split() for path in tmp_path.glob("worker-*"))
+    assert first[0] == second[0] == origin and first[1] != second[1] and first[2] != second[2]
+
+
+@pytest.mark.parametrize(
+    ("death", "cause"),
+    [("os._exit(7)", "exit status: 7"), ("os.kill(os.getpid(), signal.SIGKILL)", "SIGKILL")],
+)
+def test_a_forked_workers_death_is_reported_as_it_was(tmp_path, death, cause):
+    submitter = start(tmp_path, f"with p: p | beam.Impulse() | beam.Map(lambda _: {death})")
+    errors = submitter.communicate(timeout=90)[1]
+    assert submitter.returncode == 1 and cause in errors.rpartition("RuntimeError")[2]

@@ -31,12 +31,16 @@ def bootstrap(path: list[str]) -> list[str]:
 
 
 class SubmitterEnvironment(environments.Environment):
+    interpreter_flags: list[str]
+
     @classmethod
-    def staging_in(cls, folder: str, options: PipelineOptions) -> SubmitterEnvironment:
+    def staging_in(
+        cls, folder: str, options: PipelineOptions, interpreter_flags: list[str]
+    ) -> SubmitterEnvironment:
         setup = options.view_as(SetupOptions)
         # The workers are on this machine, so downloading for them at each submission gains nothing.
         setup.requirements_cache = setup.requirements_cache or "skip"
-        return cls(
+        environment = cls(
             capabilities=environments.python_sdk_capabilities(),
             # The workers have this interpreter's packages, so `pip freeze` would only cost time.
             artifacts=Stager.create_job_resources(
@@ -44,12 +48,14 @@ class SubmitterEnvironment(environments.Environment):
             ),
             resource_hints=resource_hints_from_options(options),
         )
+        environment.interpreter_flags = interpreter_flags
+        return environment
 
     def to_runner_api_parameter(self, context: Any) -> tuple[str, bytes]:
         program = {
             # Not resolved: the target of a virtualenv's symlink is outside the virtualenv.
             "command": sys.executable,
-            "args": bootstrap(sys.path),
+            "args": [*self.interpreter_flags, *bootstrap(sys.path)],
             "cwd": os.getcwd(),
             "env": {name: value for name, value in os.environ.items() if _is_text(name + value)},
         }

@@ -8,14 +8,19 @@ import urllib.parse
 from typing import Any
 
 import grpc
-from apache_beam.options.pipeline_options import PipelineOptions, PortableOptions, WorkerOptions
+from apache_beam.options.pipeline_options import (
+    PipelineOptions,
+    PortableOptions,
+    SetupOptions,
+    WorkerOptions,
+)
 from apache_beam.pipeline import Pipeline
 from apache_beam.portability.api import beam_artifact_api_pb2_grpc, beam_runner_api_pb2
 from apache_beam.runners.portability import artifact_service, portable_runner
 from apache_beam.transforms.environments import Environment
 
-from gantry_beam import tuning
-from gantry_beam.environment import SubmitterEnvironment
+from gantry_beam import nursery, tuning
+from gantry_beam.environment import SubmitterEnvironment, bootstrap
 from gantry_beam.reconnect import PatientJobService
 from gantry_beam.result import GantryResult
 from gantry_beam.server import PrivateServer, private_server
@@ -54,7 +59,11 @@ class GantryRunner(portable_runner.PortableRunner):
         is_set = worker_options.max_cache_memory_usage_mb or _was_given(options, "max_cache")
         if tuning.KNOWS_THIS_BEAM and not is_set:
             worker_options.max_cache_memory_usage_mb = _CACHE_MB
-        return SubmitterEnvironment.staging_in(self._staging_folder, options)
+        # dill holds on to the main module, and a shared server may start workers days later.
+        uses_dill = "dill" in options.view_as(SetupOptions).pickle_library
+        may_fork = tuning.KNOWS_THIS_BEAM and not uses_dill and not portable.job_endpoint
+        flags = nursery.start(_run_forked_worker) if may_fork else []
+        return SubmitterEnvironment.staging_in(self._staging_folder, options, flags)
 
     def create_job_service(self, options: PipelineOptions) -> portable_runner.JobServiceHandle:
         if options.view_as(PortableOptions).job_endpoint:
@@ -76,6 +85,12 @@ class _PrivateHandle(portable_runner.JobServiceHandle):
             artifact_service.ArtifactRetrievalService(files),
             token,
         )
+
+
+def _run_forked_worker(arguments: list[str]) -> None:
+    from gantry_beam import worker
+
+    worker.run(arguments[len(bootstrap([])) :])
 
 
 def _was_given(options: PipelineOptions, flag_prefix: str) -> bool:

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import argparse
+import atexit
+import ctypes
 import hashlib
 import io
 import logging
 import os
 import sys
+import threading
 from collections.abc import Iterable
 from pathlib import Path
+from typing import NoReturn
 
 import grpc
 from apache_beam.portability import common_urns
@@ -21,18 +25,23 @@ from apache_beam.portability.api import (
     beam_runner_api_pb2,
 )
 from apache_beam.runners.worker import sdk_worker_main
+from apache_beam.runners.worker.worker_id_interceptor import WorkerIdInterceptor
 from google.protobuf import json_format, text_format
 
-from gantry_beam import packages, tuning
+from gantry_beam import nursery, packages, tuning
 from gantry_beam.environment import bootstrap
 
 
 def main() -> None:
+    run(sys.argv[1:])
+
+
+def run(arguments: list[str]) -> NoReturn:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--provision_endpoint", required=True)
     parser.add_argument("--semi_persist_dir", required=True, type=Path)
-    flags, _ = parser.parse_known_args()
-    arguments, sys.argv[1:] = sys.argv[1:], []
+    flags, _ = parser.parse_known_args(arguments)
+    sys.argv[1:] = []
     # The Gantry server and its workers talk directly, whatever proxy the submitter uses.
     os.environ["no_grpc_proxy"] = ",".join(
         filter(None, [_no_proxy(), flags.provision_endpoint.rpartition(":")[0]])
@@ -52,6 +61,19 @@ def main() -> None:
         sys.stdout.reconfigure(line_buffering=True)
     tuning.apply()
     sdk_worker_main.main(sys.argv)
+    _exit()
+
+
+def _exit() -> NoReturn:
+    """Taking the interpreter apart costs a small job a tenth of its time, and only closes files."""
+    threading._shutdown()  # type: ignore[attr-defined]
+    atexit._run_exitfuncs()
+    sys.stdout.flush()
+    sys.stderr.flush()
+    if any(os.path.isfile(f"/dev/fd/{number}") for number in nursery.open_descriptors()):
+        # Unlike sys.exit, this does not unwind into the code of a submitter that was forked.
+        ctypes.pythonapi.Py_Exit(0)
+    os._exit(0)
 
 
 def _no_proxy() -> str:
@@ -64,6 +86,8 @@ def _provision(endpoint: str, folder: Path) -> str:
     Returns the key of the job's packages, which is empty if it has none.
     """
     identity = [("worker_id", os.environ["WORKER_ID"])]
+    # Beam reads this when it is imported, which for a forked worker was in the submitter.
+    WorkerIdInterceptor._worker_id = os.environ["WORKER_ID"]
     with grpc.insecure_channel(endpoint, [("grpc.max_receive_message_length", -1)]) as channel:
         request = beam_provision_api_pb2.GetProvisionInfoRequest()
         provision = beam_provision_api_pb2_grpc.ProvisionServiceStub(channel)

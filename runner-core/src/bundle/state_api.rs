@@ -17,6 +17,8 @@ use crate::{Error, Result};
 
 /// Our own Python worker appends length-prefixed write requests to this runner key, to save messages.
 const BATCH_OF_WRITES: &[u8] = b"gantry:writes:v1";
+/// Followed by a bag's name, this runner key gives it that bag for each key and window of the bundle.
+const READ_AHEAD: &[u8] = b"gantry:reads:v1:";
 
 /// Answers the state requests of one bundle.
 pub struct StateApi {
@@ -129,6 +131,13 @@ impl StateApi {
             }
             return Ok(Response::Append(StateAppendResponse {}));
         }
+        if let (Key::Runner(runner), Request::Get(_)) = (key, request)
+            && let Some(name) = runner.key.strip_prefix(READ_AHEAD)
+        {
+            let data =
+                self.with_transaction(|transaction, node| transaction.small_bags(name, &self.blocks, node))?;
+            return Ok(Response::Get(StateGetResponse { data: data.into(), ..Default::default() }));
+        }
         if let Request::Get(get) = request
             && let Some(page) = self.read_only(key, &get.continuation_token)?
         {
@@ -137,13 +146,17 @@ impl StateApi {
         self.user_state(key, request)
     }
 
+    fn with_transaction<T>(&self, run: impl FnOnce(&mut Transaction, &Node) -> Result<T>) -> Result<T> {
+        match &mut *self.transaction.lock() {
+            Some(transaction) => run(transaction, self.node()),
+            None => Err(Error::Worker("this bundle has no user state, or has ended".into())),
+        }
+    }
+
     fn user_state(&self, key: &Key, request: &Request) -> Result<Response> {
-        let node = self.node();
-        let (Some(transaction), Some(stateful)) = (&mut *self.transaction.lock(), &node.stage()?.stateful)
-        else {
-            return Err(Error::Worker("this bundle has no user state, or has ended".into()));
-        };
-        Ok(match (transaction.serve(key, request, node, stateful, &self.store)?, request) {
+        let page =
+            self.with_transaction(|transaction, node| transaction.serve(key, request, node, &self.store))?;
+        Ok(match (page, request) {
             (Some(page), _) => Response::Get(page),
             (None, Request::Append(_)) => Response::Append(StateAppendResponse {}),
             (None, _) => Response::Clear(StateClearResponse {}),

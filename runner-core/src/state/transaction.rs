@@ -112,6 +112,10 @@ impl Transaction {
         Ok(())
     }
 
+    pub(super) fn firing(&self) -> impl Iterator<Item = &Address> {
+        self.touched.iter().filter(|(_, touched)| touched.due.is_some()).map(|(address, _)| address)
+    }
+
     /// Makes sure that a key and window get their expiry callback, even if they store nothing.
     pub fn touch(&mut self, address: Address) {
         self.touched.entry(address).or_default();

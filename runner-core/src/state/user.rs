@@ -6,13 +6,14 @@
 use gantry_proto::fn_api::StateGetResponse;
 use gantry_proto::fn_api::state_key::Type as Key;
 use gantry_proto::fn_api::state_request::Request;
+use hashbrown::HashSet;
 
 use super::paging::{spool_page, table_page};
 use super::{Transaction, entries};
 use crate::agenda::Address;
 use crate::coder::wire;
-use crate::plan::{Node, State, Stateful};
-use crate::store::Store;
+use crate::plan::{Node, State};
+use crate::store::{Block, PAGE_BYTES, Store};
 use crate::{Error, Result};
 
 const PREFIX_BYTES: usize = size_of::<u32>();
@@ -24,14 +25,52 @@ enum Target<'a> {
     Range(i64, i64),
 }
 
+fn declared<'a>(name: &[u8], node: &'a Node) -> Result<&'a State> {
+    let state = node.keyed_stage()?.states.iter().find(|state| state.name.as_bytes() == name);
+    state.ok_or_else(|| Error::Worker(format!("the DoFn declares no state named '{}'", name.escape_ascii())))
+}
+
 impl Transaction {
+    /// The key, the window and the contents of one bag, each behind its length, for the cells of
+    /// `input` and of the timers that fire. What is left out can be read in the usual way.
+    pub fn small_bags(&self, name: &[u8], input: &[Block], node: &Node) -> Result<Vec<u8>> {
+        const SMALL_BAG_BYTES: usize = 4 << 10;
+        let (row, mut output) = (declared(name, node)?.id.to_be_bytes(), Vec::new());
+        let mut put = |address: &Address| {
+            if output.len() > 4 * PAGE_BYTES {
+                return Ok(());
+            }
+            self.load(address, node)?;
+            self.read(address, |table| {
+                let bag = table.get(&row[..]);
+                if bag.is_none_or(|bag| bag.bytes() <= SMALL_BAG_BYTES) {
+                    for part in [&address.key, address.window.encoded(), &spool_page(bag, &[])?.data] {
+                        wire::put_prefixed(&mut output, part);
+                    }
+                }
+                Ok(())
+            })
+        };
+        self.firing().try_for_each(&mut put)?;
+        for block in input {
+            let (bytes, mut seen) = (block.load()?, HashSet::new());
+            node.input.scan(&bytes, |element| {
+                let unseen =
+                    element.windows.iter().filter(|window| seen.insert((element.key, window.encoded)));
+                unseen
+                    .map(|window| Address { window: window.owned(), key: element.key.into() })
+                    .try_for_each(|address| put(&address))
+            })?;
+        }
+        Ok(output)
+    }
+
     /// Serves a request for user state. Only a get has an answer.
     pub fn serve(
         &mut self,
         key: &Key,
         request: &Request,
         node: &Node,
-        stateful: &Stateful,
         store: &Store,
     ) -> Result<Option<StateGetResponse>> {
         macro_rules! at {
@@ -55,9 +94,7 @@ impl Transaction {
             }
             _ => return Err(Error::Worker("this kind of state is read-only".into())),
         };
-        let state = stateful.states.iter().find(|state| state.name == *name);
-        let State { id, map_values, .. } =
-            state.ok_or_else(|| Error::Worker(format!("the DoFn declares no state named '{name}'")))?;
+        let State { id, map_values, .. } = declared(name.as_bytes(), node)?;
 
         let address =
             &Address { window: node.input.window.read(&mut &window[..])?.owned(), key: key[..].into() };
