@@ -1,6 +1,6 @@
 import argparse
 
-from bench import batch, containers, durability, rust, streaming
+from bench import batch, catalog, containers, contenders, durability, rust, streaming
 
 OTHERS = {
     "latency": lambda: [streaming.latency(keys) for keys in (100, 1000)],
@@ -9,20 +9,27 @@ OTHERS = {
     "memory": durability.memory,
     "churn": durability.churn,
     "checkpoints": lambda: durability.checkpoints(arguments.rounds),
-    "rust": lambda: rust.run(arguments.rounds),
+    "mixed": lambda: rust.run(arguments.rounds),
     "docker": lambda: containers.run(arguments.rounds),
 }
+ALL = [*catalog.LARGE, *OTHERS]
 
 parser = argparse.ArgumentParser(description="Measures Gantry. Every result is checked.")
-parser.add_argument("names", nargs="*", help=f"any of: {' '.join([*batch.SIZES, *OTHERS])}")
+parser.add_argument("names", nargs="*", help=f"any of: shapes {' '.join(ALL)}")
 parser.add_argument("--rounds", type=int, default=3)
+parser.add_argument("--sdk", action="append", choices=contenders.BY_SDK)
+parser.add_argument("--scale", action="append", type=float, help="of the sizes; 1 and 0.01")
+parser.add_argument("--runner", action="append", help="a runner to compare; all by default")
 arguments = parser.parse_args()
-names = arguments.names or [*batch.SIZES, *OTHERS]
-if unknown := set(names) - {*batch.SIZES, *OTHERS}:
+names = arguments.names or ALL
+if unknown := set(names) - {"shapes", *ALL}:
     parser.error(f"no such benchmark: {' '.join(unknown)}")
 
-if shapes := [name for name in names if name in batch.SIZES]:
-    batch.run(shapes, arguments.rounds)
-for name in names:
-    if name in OTHERS:
-        OTHERS[name]()
+with contenders.shared:
+    if shapes := [shape for shape in catalog.LARGE if {shape, "shapes"} & set(names)]:
+        for sdk in arguments.sdk or contenders.BY_SDK:
+            for scale in arguments.scale or (1, 0.01):
+                batch.run(sdk, shapes, scale, arguments.runner, arguments.rounds)
+    for name in names:
+        if name in OTHERS:
+            OTHERS[name]()

@@ -1,62 +1,174 @@
 """Whole-process wall time of each shape on each runner, taking turns."""
 
+import contextlib
+import math
 import os
+import select
+import signal
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
-from bench import text
+import psutil
 
-CORES = len(os.sched_getaffinity(0))
-RUNNERS = {
-    "Gantry": ["--runner=gantry_beam.GantryRunner"],
-    "FnApiRunner, 1 process": ["--runner=FnApiRunner"],
-    f"FnApiRunner, {CORES} processes": [
-        "--runner=FnApiRunner",
-        "--direct_running_mode=multi_processing",
-        f"--direct_num_workers={CORES}",
-    ],
-}
-SIZES = {
-    "wordcount": [1, 100],
-    "group": [30_000, 3_000_000],
-    "many_keys": [3_000_000],
-    "sessions": [10_000, 1_000_000],
-}
+from bench import catalog, contenders, text
+
+# A peer is stopped when it has taken this many times as long as the fastest peer so far.
+PATIENCE = 1.15
+LONGEST_RUN = 40
+STREAMING_FLAG = {"python": "--streaming", "java": "--streaming", "rust": "--option=streaming=true"}
 
 
-def seconds_for(shape, size, folder, flags):
-    start = time.perf_counter()
-    command = [sys.executable, "-m", "bench.shapes", shape, str(size), str(folder), *flags]
-    finished = subprocess.run(command, capture_output=True, text=True)
-    assert finished.returncode == 0, finished.stderr
-    return time.perf_counter() - start
+class Run(NamedTuple):
+    seconds: float
+    problem: str = ""
+    server_cpu: float = 0
+    server_peak: float = 0
 
 
-def compare(shape, size, rounds):
-    times = {runner: [] for runner in RUNNERS}
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        counts = text.write(folder / f"text-{size}", size) if shape == "wordcount" else None
-        for _ in range(rounds):
-            for runner, flags in RUNNERS.items():
-                times[runner].append(seconds_for(shape, size, folder, flags))
-                if counts:
-                    text.check_and_remove_output(folder, counts)
-    ours, *theirs = (statistics.median(runs) for runs in times.values())
-    cells = [
-        f"{statistics.median(runs):.1f} ({min(runs):.1f} to {max(runs):.1f})"
-        for runs in times.values()
+def peak_memory(pid):
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) / 1024
+
+
+class ServerWatch:
+    """Samples Gantry's server, which may belong to the submitter and end with it."""
+
+    def __init__(self):
+        self.process, self.cpu, self.peak = None, 0, 0
+
+    def sample(self):
+        with contextlib.suppress(psutil.Error, OSError, IndexError):
+            if not self.process:
+                family = psutil.Process().children(recursive=True)
+                self.process = [member for member in family if member.name() == "gantry"][0]
+            self.peak = peak_memory(self.process.pid)
+            self.cpu = sum(self.process.cpu_times()[:2])
+
+
+def timed(command, limit, watch):
+    with tempfile.TemporaryFile("w+", errors="replace") as log:
+        start = time.perf_counter()
+        process = subprocess.Popen(command, stdout=log, stderr=log, start_new_session=True)
+        descriptor = os.pidfd_open(process.pid)
+        while not (has_ended := select.select([descriptor], [], [], 0.05)[0]):
+            if watch:
+                watch.sample()
+            if time.perf_counter() - start > limit:
+                break
+        seconds = time.perf_counter() - start
+        if watch:
+            watch.sample()
+        os.close(descriptor)
+        os.killpg(process.pid, signal.SIGKILL)
+        status = process.wait()
+        log.seek(0)
+        return seconds, "stopped" if not has_ended else "failed" if status else "", log.read()
+
+
+class Race:
+    """One shape at one size in one SDK."""
+
+    def __init__(self, sdk, shape, size, folder):
+        self.sdk, self.shape, self.size, self.folder = sdk, shape, size, folder
+        self.runs = {}
+        is_text = shape == "wordcount"
+        self.expected = (
+            text.write(folder / "text", size) if is_text else catalog.TOTALS[shape](size)
+        )
+
+    def take_result(self):
+        if self.shape == "wordcount":
+            return text.take_counts(self.folder)
+        with contextlib.suppress(FileNotFoundError):
+            total = (self.folder / "total").read_text()
+            (self.folder / "total").unlink()
+            return int(total or 0)
+
+    def run(self, name):
+        contender, is_ours = contenders.BY_SDK[self.sdk][name], name.startswith("Gantry")
+        limit = math.inf if is_ours else min(PATIENCE * self.best_peer()[1], LONGEST_RUN)
+        watch = ServerWatch() if is_ours else None
+        with contender.serve() as endpoint:
+            flags = [flag.format(endpoint) for flag in contender.flags]
+            # A peer runs these in batch, which is faster for it.
+            if is_ours and self.shape in catalog.STREAMING and self.sdk in STREAMING_FLAG:
+                flags.append(STREAMING_FLAG[self.sdk])
+            command = contenders.command(self.sdk, self.shape, self.size, self.folder, flags)
+            seconds, problem, log = timed(command, limit, watch)
+        is_right = self.take_result() == self.expected
+        problem = problem or ("" if is_right else "wrong")
+        assert not (is_ours and problem), f"{self.shape} on {name}: {problem}\n{log[-5000:]}"
+        if problem == "failed":
+            print(f"{self.shape} on {name} failed: {log[-300:]}", file=sys.stderr)
+        usage = (watch.cpu, watch.peak) if watch else ()
+        self.runs.setdefault(name, []).append(Run(seconds, problem, *usage))
+
+    def median(self, name):
+        return statistics.median(run.seconds for run in self.runs[name])
+
+    def is_out(self, name):
+        """Only its first run decides, so that a slow run later counts as the time it was given."""
+        return name in self.runs and bool(self.runs[name][0].problem)
+
+    def best_peer(self):
+        peers = [
+            name for name in self.runs if not name.startswith("Gantry") and not self.is_out(name)
+        ]
+        return min(
+            ((name, self.median(name)) for name in peers),
+            key=lambda peer: peer[1],
+            default=(None, math.inf),
+        )
+
+    def is_contending(self, name):
+        if name not in self.runs or name.startswith("Gantry"):
+            return True
+        return not self.is_out(name) and self.median(name) <= PATIENCE * self.best_peer()[1]
+
+    def speedup(self, name="Gantry"):
+        """A lower bound, if no peer finished."""
+        return min(self.best_peer()[1], LONGEST_RUN) / self.median(name)
+
+    def cell(self, name):
+        first, seconds = self.runs[name][0], [run.seconds for run in self.runs[name]]
+        if first.problem:
+            return f"over {first.seconds:.1f}" if first.problem == "stopped" else first.problem
+        digits = 1 if min(seconds) >= 1 else 2
+        spread = f" ±{(max(seconds) - min(seconds)) / 2:.{digits}f}" if len(seconds) > 1 else ""
+        return f"{self.median(name):.{digits}f}{spread}"
+
+    def row(self):
+        ours = self.runs["Gantry"]
+        cpu, peak = (
+            statistics.median(run.server_cpu for run in ours),
+            max(run.server_peak for run in ours),
+        )
+        cells = [f"`{self.shape}`", f"{self.size:,}", *map(self.cell, self.runs)]
+        return f"| {' | '.join(cells)} | {self.speedup():.2f}x | {cpu:.2f} s, {peak:.0f} MiB |"
+
+
+def race(sdk, shape, size, names, rounds):
+    with tempfile.TemporaryDirectory() as folder:
+        result = Race(sdk, shape, size, Path(folder))
+        for name in names * rounds:
+            if result.is_contending(name):
+                result.run(name)
+    print(result.row(), flush=True)
+    return result
+
+
+def run(sdk, shapes, scale, runners, rounds):
+    names = [name for name in contenders.BY_SDK[sdk] if not runners or name in ["Gantry", *runners]]
+    print(f"\n| {sdk} | Size | {' | '.join(names)} | Speed-up | Server's CPU, peak |")
+    print("|---" * (len(names) + 4) + "|")
+    races = [
+        race(sdk, shape, catalog.size_of(shape, sdk, scale), names, rounds) for shape in shapes
     ]
-    print(f"| {shape}, {size:,} | {' | '.join(cells)} | {min(theirs) / ours:.2f}x |", flush=True)
-
-
-def run(shapes, rounds):
-    print(f"| Shape, size | {' | '.join(RUNNERS)} | Against the best |")
-    print("|---" * (len(RUNNERS) + 2) + "|")
-    for shape in shapes:
-        for size in SIZES[shape]:
-            compare(shape, size, rounds)
+    for name in (name for name in names if name.startswith("Gantry")):
+        mean = statistics.geometric_mean(race.speedup(name) for race in races)
+        print(f"\nGeometric mean of {name}: {mean:.2f}x", flush=True)

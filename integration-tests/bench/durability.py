@@ -3,39 +3,29 @@
 import statistics
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import apache_beam as beam
 import psutil
 from apache_beam.transforms import window
 from harness import programs
 
+from bench.batch import peak_memory
+from bench.contenders import CASES, build_rust
 from bench.streaming import WARM_UP, CountPerKey
 from support.pipelines import Count, metric, pipeline
 from support.server import running_server, wait_for
 
-CASES = programs.ROOT / "target" / "release" / "gantry-sdk-cases"
 SIZES = {"shuffle": 5_000_000, "hot_key": 2_000_000, "side_input": 1_000_000, "state": 10_000_000}
 
 
-def build_cases():
-    build = ["build", "--release", "--locked", "--package=gantry-sdk-cases"]
-    programs.run("cargo", *build, cwd=programs.ROOT, timeout=None)
-
-
-def peak_memory(server):
-    status = Path(f"/proc/{server.process.pid}/status").read_text()
-    return int(status.partition("VmHWM:")[2].split()[0]) / 1024
-
-
 def memory(sizes=SIZES):
-    build_cases()
+    build_rust()
     for case, size in sizes.items():
         for count in (size // 10, size):
             with running_server("--memory=128MiB") as server:
                 started, flags = time.monotonic(), programs.in_process(server)
                 programs.run(CASES, f"scale::{case}", str(count), *flags, timeout=None)
-                seconds, peak = time.monotonic() - started, peak_memory(server)
+                seconds, peak = time.monotonic() - started, peak_memory(server.process.pid)
             print(f"{case}, {count:,}: {seconds:.1f} s, peak memory {peak:.0f} MiB", flush=True)
 
 
@@ -50,7 +40,7 @@ def churn():
             f"{when}: {memory:.1f} MiB, {descriptors} descriptors, disk {disk:.2f} MiB", flush=True
         )
 
-    build_cases()
+    build_rust()
     with running_server("--history=100") as server, ThreadPoolExecutor(50) as pool:
         process = psutil.Process(server.process.pid)
         for done in range(1, 1001):
@@ -69,7 +59,9 @@ def busy_stream(*flags):
     (
         p
         | Count(payload="x" * 50)
-        | beam.Map(lambda text, at=beam.DoFn.TimestampParam: (int(at) % 1000, text))
+        | beam.Map(
+            lambda text, at=beam.DoFn.TimestampParam: (int(at) % 1000, text)
+        ).with_output_types(tuple[int, str])
         | beam.ParDo(CountPerKey())
         | beam.WindowInto(window.FixedWindows(5000))
         | beam.GroupBy(lambda _: time.monotonic_ns() % 101)

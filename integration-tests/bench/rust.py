@@ -1,4 +1,4 @@
-"""The Rust word count against Python's and Go's, as whole processes that take turns."""
+"""What handing reading and counting to Rust gains a Python word count."""
 
 import statistics
 import sys
@@ -7,66 +7,44 @@ import time
 from pathlib import Path
 
 from harness import programs
-from sdks.toolchains import EXAMPLES, go_program
 
-from bench import batch, text
+from bench import contenders, text
 
 MEGABYTES = 100
-RUST = programs.ROOT / "target" / "release" / "examples" / "wordcount"
 MIXED = programs.ROOT / "sdk-harness" / "examples" / "count_words.py"
-
-
-def commands(prism):
-    """Each takes --input and --output."""
-    python = [sys.executable, "-m", "apache_beam.examples.wordcount"]
-    loopback = "--environment_type=LOOPBACK"
-    return {
-        "Rust on Gantry": [RUST],
-        "Rust on Prism": [RUST, f"--job_endpoint={prism}"],
-        "Go on Prism": [go_program(".", module=EXAMPLES / "go"), f"--endpoint={prism}", loopback],
-        "Python and Rust on Gantry": [
+COMMANDS = {
+    "Rust": [contenders.RUST_WORDCOUNT],
+    "Python and Rust": [
+        sys.executable,
+        MIXED,
+        f"--program={contenders.RUST_WORDCOUNT}",
+        *contenders.PYTHON["Gantry"].flags,
+    ],
+    **{
+        f"Python on {name}": [
             sys.executable,
-            MIXED,
-            f"--program={RUST}",
-            *batch.RUNNERS["Gantry"],
-        ],
-        **{f"Python on {runner}": [*python, *flags] for runner, flags in batch.RUNNERS.items()},
-        "Python on Prism": [
-            *python,
-            "--runner=PortableRunner",
-            f"--job_endpoint={prism}",
-            loopback,
-        ],
-    }
+            "-m",
+            "apache_beam.examples.wordcount",
+            *contenders.PYTHON[name].flags,
+        ]
+        for name in ("Gantry", "FnApiRunner, processes")
+    },
+}
 
 
-def measure(rounds):
+def run(rounds):
+    contenders.build_rust()
     times = {}
-    with tempfile.TemporaryDirectory() as name, programs.prism_server() as prism:
+    with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         counts = text.write(folder / "text", MEGABYTES)
-        for label, command in list(commands(prism).items()) * rounds:
+        for label, command in list(COMMANDS.items()) * rounds:
             start = time.perf_counter()
             programs.run(
                 *command, f"--input={folder}/text", f"--output={folder}/counts-all", timeout=None
             )
             times.setdefault(label, []).append(time.perf_counter() - start)
-            text.check_and_remove_output(folder, counts)
-    return times
-
-
-def run(rounds):
-    build = ["build", "--release", "--locked", "--package=gantry-sdk", "--example=wordcount"]
-    programs.run("cargo", *build, cwd=programs.ROOT, timeout=None)
-    median = {}
+            assert text.take_counts(folder) == counts
     print(f"| Word count of {MEGABYTES} MB | Seconds |\n|---|---|")
-    for label, runs in measure(rounds).items():
-        median[label] = statistics.median(runs)
-        print(f"| {label} | {median[label]:.2f} ({min(runs):.2f} to {max(runs):.2f}) |")
-    python = sorted((label for label in median if label.startswith("Python on")), key=median.get)
-    for ours, theirs in [
-        ("Rust on Gantry", next(label for label in python if "Gantry" not in label)),
-        ("Rust on Gantry", "Go on Prism"),
-        ("Python and Rust on Gantry", python[0]),
-    ]:
-        print(f"{ours} is {median[theirs] / median[ours]:.1f}x as fast as {theirs}.")
+    for label, runs in times.items():
+        print(f"| {label} | {statistics.median(runs):.2f} ({min(runs):.2f} to {max(runs):.2f}) |")

@@ -26,9 +26,11 @@ def write(path, megabytes):
     return counts
 
 
-def check_and_remove_output(folder, counts):
+def take_counts(folder):
+    """Reads and removes a word count's output. A word that comes twice makes it None."""
     shards = list(folder.glob("counts-*"))
-    lines = sorted(line for shard in shards for line in shard.read_text().splitlines())
-    assert lines == sorted(f"{word}: {count}" for word, count in counts.items()), "wrong counts"
+    pairs = [line.split(": ") for shard in shards for line in shard.read_text().splitlines()]
     for shard in shards:
         shard.unlink()
+    counts = {word: int(count) for word, count in pairs}
+    return counts if len(counts) == len(pairs) else None

@@ -43,9 +43,13 @@ def expansion_service(program, *flags):
             service.terminate()
 
 
-def prism_server():
+def prism_server(**arguments):
     (port,) = pick_port(None)
-    return running([prism(), f"--job_port={port}", "--serve_http=false", "--log_level=error"], port)
+    return running(
+        [prism(), f"--job_port={port}", "--serve_http=false", "--log_level=error"],
+        port,
+        **arguments,
+    )
 
 
 def check_counts(folder, counts=LICENSE_WORDS):

@@ -5,6 +5,7 @@ mod crossing;
 mod failing;
 mod keyed;
 mod scale;
+mod shapes;
 mod splitting;
 mod streams;
 
@@ -48,6 +49,7 @@ fn build(pipeline: &Pipeline, Arguments { case, values }: Arguments) -> Result<(
         scale::shuffle,
         scale::side_input,
         scale::state,
+        shapes::run,
         splitting::between_elements,
         splitting::within_an_element,
         streams::endless,

@@ -12,7 +12,7 @@ fn numbers(pipeline: &Pipeline, values: &[String]) -> Result<(u64, PCollection<u
 }
 
 /// It does not compress.
-fn record(number: u64) -> Bytes {
+pub fn record(number: u64) -> Bytes {
     let mut state = number;
     let word = |_| {
         state = state.wrapping_mul(0x5851_f42d_4c95_7f2d).wrapping_add(0x1405_7b7e_f767_814f);
