@@ -1,8 +1,20 @@
 import argparse
 
-from bench import batch, catalog, containers, contenders, durability, rust, streaming
+from bench import (
+    batch,
+    catalog,
+    containers,
+    contenders,
+    durability,
+    overheads,
+    rate,
+    rust,
+    streaming,
+)
 
 OTHERS = {
+    "overheads": overheads.run,
+    "rate": rate.run,
     "latency": lambda: [streaming.latency(keys) for keys in (100, 1000)],
     "idle": streaming.idle,
     "growth": streaming.growth,

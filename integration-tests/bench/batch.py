@@ -50,24 +50,28 @@ class ServerWatch:
             self.cpu = sum(self.process.cpu_times()[:2])
 
 
+@contextlib.contextmanager
+def process_group(command, output):
+    """Kills the command, and whatever it has started, on the way out."""
+    with subprocess.Popen(command, stdout=output, stderr=output, start_new_session=True) as process:
+        try:
+            yield process
+        finally:
+            os.killpg(process.pid, signal.SIGKILL)
+
+
 def timed(command, limit, watch):
     with tempfile.TemporaryFile("w+", errors="replace") as log:
-        start = time.perf_counter()
-        process = subprocess.Popen(command, stdout=log, stderr=log, start_new_session=True)
-        descriptor = os.pidfd_open(process.pid)
-        while not (has_ended := select.select([descriptor], [], [], 0.05)[0]):
-            if watch:
-                watch.sample()
-            if time.perf_counter() - start > limit:
-                break
-        seconds = time.perf_counter() - start
-        if watch:
-            watch.sample()
-        os.close(descriptor)
-        os.killpg(process.pid, signal.SIGKILL)
-        status = process.wait()
+        start, has_ended, seconds = time.perf_counter(), False, 0
+        with process_group(command, log) as process, open(os.pidfd_open(process.pid)) as ending:
+            while not has_ended and seconds < limit:
+                has_ended = select.select([ending], [], [], 0.05)[0]
+                seconds = time.perf_counter() - start
+                if watch:
+                    watch.sample()
         log.seek(0)
-        return seconds, "stopped" if not has_ended else "failed" if status else "", log.read()
+        problem = "stopped" if not has_ended else "failed" if process.returncode else ""
+        return seconds, problem, log.read()
 
 
 class Race:
@@ -126,8 +130,10 @@ class Race:
         )
 
     def is_contending(self, name):
-        if name not in self.runs or name.startswith("Gantry"):
+        if name not in self.runs or name == "Gantry":
             return True
+        if name.startswith("Gantry"):
+            return self.median(name) <= PATIENCE * self.median("Gantry")
         return not self.is_out(name) and self.median(name) <= PATIENCE * self.best_peer()[1]
 
     def speedup(self, name="Gantry"):
@@ -164,7 +170,8 @@ def race(sdk, shape, size, names, rounds):
 
 def run(sdk, shapes, scale, runners, rounds):
     names = [name for name in contenders.BY_SDK[sdk] if not runners or name in ["Gantry", *runners]]
-    print(f"\n| {sdk} | Size | {' | '.join(names)} | Speed-up | Server's CPU, peak |")
+    title = f"{sdk.title()}, {'large' if scale >= 1 else 'small'}"
+    print(f"\n| {title} | Size | {' | '.join(names)} | Speed-up | Server's CPU, peak |")
     print("|---" * (len(names) + 4) + "|")
     races = [
         race(sdk, shape, catalog.size_of(shape, sdk, scale), names, rounds) for shape in shapes

@@ -48,21 +48,21 @@ TOTALS = {
 }
 STREAMING = {"auctions"}
 
-# Large, for Python and for the compiled SDKs: the fastest peer takes about ten seconds.
+# Large, for Python and for the compiled SDKs: the fastest peer takes several seconds.
 LARGE = {
-    "wordcount": (60, 30),
-    "many_keys": (2_100_000, 900_000),
-    "hot_key": (2_100_000, 900_000),
-    "join": (1_500_000, 900_000),
-    "combine": (9_000_000, 9_000_000),
-    "sessions": (240_000, 600_000),
-    "sliding": (420_000, 600_000),
-    "state": (300_000, 300_000),
-    "side_input": (3_000_000, 900_000),
-    "stages": (6_000, 6_000),
-    "skew": (60_000_000, 1_200_000_000),
-    "large_elements": (1_500, 600),
-    "auctions": (600_000, 600_000),
+    "wordcount": (45, 10),
+    "many_keys": (1_800_000, 480_000),
+    "hot_key": (1_800_000, 480_000),
+    "join": (1_200_000, 480_000),
+    "combine": (9_000_000, 18_000_000),
+    "sessions": (180_000, 480_000),
+    "sliding": (360_000, 1_800_000),
+    "state": (210_000, 21_000),
+    "side_input": (3_000_000, 2_400_000),
+    "stages": (3_000, 9_000),
+    "skew": (60_000_000, 1_500_000_000),
+    "large_elements": (720, 360),
+    "auctions": (360_000, 1_800_000),
 }
 
 

@@ -23,6 +23,10 @@ CORES = len(os.sched_getaffinity(0))
 RELEASE = programs.ROOT / "target" / "release"
 CASES, RUST_WORDCOUNT = RELEASE / "gantry-sdk-cases", RELEASE / "examples" / "wordcount"
 _QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+# Beam's loopback pool starts its processes with the `python` on the path.
+os.environ["PATH"] = programs.VARIABLES["PATH"] = os.pathsep.join(
+    [str(Path(sys.executable).parent), os.environ["PATH"]]
+)
 # What lasts for the whole run.
 shared = contextlib.ExitStack()
 
@@ -84,9 +88,10 @@ def gantry():
 def _flink_server():
     job, artifact = pick_port(None, None)
     folder = shared.enter_context(tempfile.TemporaryDirectory())
-    main = "org.apache.beam.runners.flink.FlinkJobServerDriver"
+    main = str(HERE / "flink" / "Serve.java")
     ports = [f"--job-port={job}", f"--artifact-port={artifact}", "--expansion-port=0"]
-    flags = [f"-Djava.io.tmpdir={folder}", main, "--job-host=localhost", *ports]
+    opens = [f"--add-opens=java.base/java.{name}=ALL-UNNAMED" for name in ("lang", "util")]
+    flags = [*opens, f"-Djava.io.tmpdir={folder}", main, "--job-host=localhost", *ports]
     endpoint = shared.enter_context(running(java(*flags, project=HERE / "flink"), job, **_QUIET))
     process = next(child for child in psutil.Process().children() if main in child.cmdline())
     with tempfile.TemporaryDirectory() as scratch:
@@ -142,10 +147,10 @@ BY_SDK = {
     "python": PYTHON,
     "java": {
         "Gantry": Contender(_JAVA, gantry),
+        "Prism": Contender(_JAVA, PRISM),
         "DirectRunner": Contender(
             ["--runner=DirectRunner", "--enforceImmutability=false", "--enforceEncodability=false"]
         ),
-        "Prism": Contender(_JAVA, PRISM),
         "Flink": Contender(_JAVA, flink),
     },
     "go": {

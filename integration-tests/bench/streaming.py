@@ -17,22 +17,27 @@ from support.server import running_server
 WARM_UP = 5
 
 
+class ForEver(EndlessOffsets):
+    def initial_restriction(self, _):
+        return super().initial_restriction(2**40)
+
+
 class Paced(beam.DoFn):
     """Element n is due n / rate seconds after the start, and carries that time. So a source that
     falls behind adds to the measured latency instead of hiding it."""
 
     def __init__(self, rate, keys):
-        self.rate, self.keys, self.start = rate, keys, time.time() + 3
+        self.rate, self.keys = rate, keys
 
     @beam.DoFn.unbounded_per_element()
     def process(
         self,
-        _,
-        tracker=beam.DoFn.RestrictionParam(EndlessOffsets()),
+        start,
+        tracker=beam.DoFn.RestrictionParam(ForEver()),
         watermark=beam.DoFn.WatermarkEstimatorParam(ManualWatermarkEstimator.default_provider()),
     ):
         number, now = tracker.current_restriction().start, time.time()
-        while (due := self.start + number / self.rate) <= now:
+        while (due := start + number / self.rate) <= now:
             if not tracker.try_claim(number):
                 return
             yield at(due, (number % self.keys, due))
@@ -67,9 +72,16 @@ class RecordLatency(beam.DoFn):
 def source(p, rate, keys):
     return (
         p
-        | beam.Create([2**40])
+        | beam.Impulse()
+        | "Start" >> beam.Map(lambda _: time.time() + 1)
         | beam.ParDo(Paced(rate, keys)).with_output_types(tuple[int, float])
     )
+
+
+def record_latencies(p, rate, keys, log):
+    """The sink is a stage of its own, so it sees an element only after its state is committed."""
+    counted = source(p, rate, keys) | beam.ParDo(CountPerKey())
+    counted | beam.Reshuffle() | beam.ParDo(RecordLatency(log))
 
 
 def drain(result):
@@ -80,13 +92,7 @@ def drain(result):
 def latency(keys, rate=10_000, seconds=30):
     with running_server() as server, tempfile.TemporaryDirectory() as folder:
         p, log = pipeline(*server.process_flags(), "--streaming"), Path(folder, "latencies")
-        # The sink is a stage of its own, so it sees an element only after its state is committed.
-        (
-            source(p, rate, keys)
-            | beam.ParDo(CountPerKey())
-            | beam.Reshuffle()
-            | beam.ParDo(RecordLatency(log))
-        )
+        record_latencies(p, rate, keys, log)
         result = p.run()
         time.sleep(3 + WARM_UP + seconds)
         drain(result)

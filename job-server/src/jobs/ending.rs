@@ -26,7 +26,7 @@ impl Registry {
             Ending::Failed { mut cause, keeps_checkpoint } => {
                 if keeps_checkpoint {
                     cause += &format!(
-                        "\nThe job's state is kept. Start from it with --create_from_snapshot={0}, or free it with `gantry snapshot --delete {0}`.",
+                        "\nThe job's state is kept. Unless it is damaged, start from it with --create_from_snapshot={0}, or free it with `gantry snapshot --delete {0}`.",
                         job.id
                     );
                 }

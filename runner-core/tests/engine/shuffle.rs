@@ -197,3 +197,15 @@ fn a_missing_spill_folder_is_an_error() {
     router.write(0, &[header(0, &[Window::global()]), vec![0, 0]].concat()).unwrap();
     assert!(router.finish().unwrap_err().to_string().contains("data folder"));
 }
+
+#[test]
+fn an_element_past_the_limit_is_refused() {
+    let (plan, mut start) =
+        (plan(Windows::Global, OutputTime::EndOfWindow, true), header(0, &[Window::global()]));
+    wire::put_varint(&mut start, 3 << 30);
+    // These pages are never touched, so they take no memory.
+    let mut chunk = vec![0; 2 << 30];
+    chunk[..start.len()].copy_from_slice(&start);
+    let error = Router::new(plan.clone(), node(&plan, "Write"), store(1 << 20)).write(0, &chunk).unwrap_err();
+    assert!(error.to_string().contains("larger than the limit of 2080374784 bytes"), "{error}");
+}

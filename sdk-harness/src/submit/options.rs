@@ -13,7 +13,8 @@ use crate::pipeline::Catalog;
 use crate::worker::pool;
 
 const DEFAULT_IMAGE: &str = concat!("gantry-rust-sdk:", env!("CARGO_PKG_VERSION"));
-const CAPABILITIES: [&str; 20] = [
+const CAPABILITIES: [&str; 21] = [
+    "beam:version:sdk_base:rust",
     coder::BOOL,
     coder::BYTES,
     coder::CUSTOM_WINDOW,
