@@ -60,11 +60,12 @@ fn without_expired(
 ) -> Result<Block> {
     let mut kept = BlockBuilder::default();
     node.input.scan(&block.load()?, |element| {
+        let hold = element.hold();
         for window in element.windows {
             if is_expired(window.max_timestamp) {
                 *dropped += 1;
             } else {
-                element.put_in(*window, kept.add(1, element.hold()));
+                element.put_in(*window, kept.add(1, hold));
             }
         }
         Ok(())

@@ -83,6 +83,7 @@ impl Partitioner {
     }
 
     fn push_by_window(&mut self, element: &Element) -> Result<()> {
+        let hold = element.hold();
         for window in element.windows {
             let label = Label {
                 shard: if self.routing == Routing::ByKeyAndWindow {
@@ -99,7 +100,7 @@ impl Partitioner {
                     self.open.len() - 1
                 });
             }
-            let buffer = self.open[self.last_used].1.add(1, element.hold());
+            let buffer = self.open[self.last_used].1.add(1, hold);
             match self.routing {
                 Routing::Values | Routing::ValuesByPane => buffer.extend_from_slice(element.payload()),
                 _ => element.put_in(*window, buffer),
