@@ -2,7 +2,7 @@ import json
 import subprocess
 
 import pytest
-from upstream.exclusions import JAVA_EXCLUDED, JAVA_RUN_ALONE, JAVA_RUN_APART
+from upstream.exclusions import JAVA_EXCLUDED, JAVA_RACES, JAVA_RUN_ALONE, JAVA_RUN_APART
 
 from sdks import examples, java_suite, services
 from sdks.java_suite import CROSS_LANGUAGE, all_but, only
@@ -38,7 +38,11 @@ def test_validates_runner(server):
 
 def test_validates_runner_tests_that_need_streaming_or_many_slots():
     with running_server("--workers=100") as server:
-        check(java_suite.run(server.endpoint, only(JAVA_RUN_APART), "--streaming"), passed=2)
+        outcomes = java_suite.run(server.endpoint, only(JAVA_RUN_APART), "--streaming")
+        for _ in range(2):
+            if lost := [name for name in JAVA_RACES if outcomes[name][1]]:
+                outcomes |= java_suite.run(server.endpoint, only(lost), "--streaming")
+    check(outcomes, passed=2)
 
 
 def test_validates_runner_tests_that_need_a_single_slot():

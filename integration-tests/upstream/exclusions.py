@@ -48,6 +48,13 @@ JAVA_RUN_APART = {
     "ViewTest.testTriggeredLatestSingleton": "it reads 100 sources that each wait for 10 seconds",
 }
 
+# Not left out, but given three tries, because it races against the real clock.
+JAVA_RACES = {
+    "GroupByKeyTest$BasicTests.testAfterProcessingTimeContinuationTriggerUsingState": (
+        "its pane is early only if it crosses two groupings, in a cold JVM, during a 500 ms sleep"
+    ),
+}
+
 # Not left out, but run on a server with one slot.
 JAVA_RUN_ALONE = {
     "GroupIntoBatchesTest.testWithShardedKeyInGlobalWindow": (
