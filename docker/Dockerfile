@@ -22,8 +22,8 @@ FROM ${SERVER_BASE} AS server
 COPY --from=built /dist/gantry /usr/local/bin/
 RUN install -d -o 10001 -g 10001 -m 700 /data
 USER 10001:10001
-ENV GANTRY_DATA_DIR=/data GANTRY_JOB_HOST=0.0.0.0
-EXPOSE 8099 8098
+ENV GANTRY_DATA_DIR=/data GANTRY_JOB_HOST=0.0.0.0 GANTRY_WEB_HOST=0.0.0.0
+EXPOSE 8099 8098 8074
 HEALTHCHECK --interval=5s --start-period=5s CMD ["gantry", "health"]
 ENTRYPOINT ["gantry"]
 CMD ["serve"]

@@ -8,14 +8,15 @@ services:
     restart: unless-stopped
     cap_drop: [ALL]
     environment:
-      # The Job API listens only on the network that workers are not on.
+      # The Job API and the dashboard listen only on the network that workers are not on.
       GANTRY_JOB_HOST: job-api
+      GANTRY_WEB_HOST: job-api
       GANTRY_POOL_SECRET: ${GANTRY_POOL_SECRET:?run `make cluster` first}
       GANTRY_MEMORY: ${GANTRY_MEMORY:-2GiB}
     networks:
       clients: { aliases: [job-api] }
       pools: {}
-    ports: ["127.0.0.1:${GANTRY_JOB_PORT:-8099}:8099"]
+    ports: ["127.0.0.1:${GANTRY_JOB_PORT:-8099}:8099", "127.0.0.1:${GANTRY_WEB_PORT:-8074}:8074"]
     volumes: ["data:/data"]
 
   worker: &worker
@@ -68,6 +69,15 @@ services:
     image: gantry-rust-worker
     build: { context: .., dockerfile: sdk-harness/Dockerfile, target: worker }
 
+  prometheus:
+    profiles: [prometheus]
+    image: prom/prometheus:v3.5.0
+    restart: unless-stopped
+    cap_drop: [ALL]
+    networks: [clients]
+    ports: ["127.0.0.1:${PROMETHEUS_PORT:-9090}:9090"]
+    volumes: ["./prometheus:/etc/prometheus:ro", "metrics:/prometheus"]
+
 networks:
   clients: {}
   expansion: {}
@@ -76,3 +86,4 @@ networks:
 
 volumes:
   data: {}
+  metrics: {}

@@ -10,6 +10,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         "beam/job.proto",
         "beam/windows.proto",
         "gantry/snapshots.proto",
+        "gantry/status.proto",
         "gantry/stored.proto",
     ];
     let descriptors = protox::compile(files, ["."])?;
@@ -18,6 +19,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     tonic_prost_build::configure()
         .bytes(".")
         .btree_map(".")
+        .message_attribute(".gantry.status", "#[derive(serde::Serialize)]")
+        .message_attribute(".gantry.status.LogQuery", "#[derive(serde::Deserialize)] #[serde(default)]")
         .include_file("beam.rs")
         .compile_fds(descriptors)?;
     Ok(())

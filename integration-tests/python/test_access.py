@@ -40,7 +40,7 @@ def status_of(call):
 
 def test_by_default_it_listens_on_loopback_only(server):
     sockets = psutil.Process(server.process.pid).net_connections()
-    assert [s.laddr.ip for s in sockets if s.status == psutil.CONN_LISTEN] == ["127.0.0.1"] * 2
+    assert [s.laddr.ip for s in sockets if s.status == psutil.CONN_LISTEN] == ["127.0.0.1"] * 3
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as another user")

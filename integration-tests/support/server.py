@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -31,6 +32,7 @@ class Server:
                     BINARY,
                     "serve",
                     f"--job-port={self.port}",
+                    "--web-port=0",
                     f"--data-dir={self.data_dir}",
                     *self.flags,
                 ],
@@ -45,6 +47,10 @@ class Server:
         self.endpoint = f"127.0.0.1:{self.port}"
         self.channel = grpc.insecure_channel(self.endpoint, [("grpc.use_local_subchannel_pool", 1)])
         self.jobs = beam_job_api_pb2_grpc.JobServiceStub(self.channel)
+
+    @property
+    def dashboard(self):
+        return re.findall(r"dashboard is at (http://[\d.:]+)", self.log.read_text())[-1]
 
     def loopback_flags(self):
         return [

@@ -124,6 +124,26 @@ pub struct Containers {
     pub docker_image_override: Vec<String>,
 }
 
+#[derive(Args, Clone)]
+#[command(next_help_heading = "Dashboard and metrics")]
+pub struct Web {
+    /// Address or host name for the dashboard. On any but loopback, all who can connect may cancel jobs.
+    #[arg(long, env = "GANTRY_WEB_HOST", default_value = "127.0.0.1")]
+    pub web_host: String,
+
+    /// Port for the dashboard and /metrics; 0 picks a free one [default: 8074, or 0 if --job-port is].
+    #[arg(long, env = "GANTRY_WEB_PORT")]
+    pub web_port: Option<u16>,
+
+    /// The host names that it answers to, besides --web-host, localhost and IP addresses.
+    #[arg(long, env = "GANTRY_WEB_NAMES", value_name = "NAME", value_delimiter = ',')]
+    pub web_names: Vec<String>,
+
+    /// On loopback: let other users of this host, such as Prometheus, read /metrics.
+    #[arg(long, env = "GANTRY_PUBLIC_METRICS")]
+    pub public_metrics: bool,
+}
+
 #[derive(Args)]
 pub struct Resources {
     /// Folder for jobs, their checkpoints and their history [default: 'gantry' in the user's data folder].
@@ -164,6 +184,9 @@ pub struct Resources {
 
     #[command(flatten)]
     pub containers: Containers,
+
+    #[command(flatten)]
+    pub web: Web,
 }
 
 fn memory(text: &str) -> Result<usize, String> {

@@ -29,7 +29,12 @@ pub fn grpc_server() -> tonic::transport::Server {
         .max_concurrent_streams(None)
 }
 
-/// Who must not use the Job API: other users of this machine, and worker containers.
+pub enum Stranger {
+    OtherUser,
+    Worker,
+}
+
+/// Who must not use the Job API or the dashboard: other users of this machine, and worker containers.
 #[derive(Clone, Default)]
 pub struct Strangers {
     connections: Arc<Mutex<HashSet<SocketAddr>>>,
@@ -54,16 +59,26 @@ impl Strangers {
         Ban(self.clone(), host)
     }
 
+    /// One address can be that of two connections, if they go to different ports.
+    pub fn for_another_port(&self) -> Self {
+        Self { connections: Arc::default(), hosts: self.hosts.clone() }
+    }
+
+    pub fn find(&self, peer: SocketAddr) -> Option<Stranger> {
+        if self.connections.lock().contains(&peer) {
+            return Some(Stranger::OtherUser);
+        }
+        self.hosts.lock().contains(&peer.ip().to_canonical()).then_some(Stranger::Worker)
+    }
+
     /// They get an answer instead of a closed socket, so that their client shows the reason.
     pub fn turn_away(&self, request: Request<()>) -> Result<Request<()>, Status> {
-        match request.remote_addr() {
-            Some(peer) if self.connections.lock().contains(&peer) => Err(Status::permission_denied(
+        match request.remote_addr().and_then(|peer| self.find(peer)) {
+            Some(Stranger::OtherUser) => Err(Status::permission_denied(
                 "this Gantry server takes jobs only from the user who started it",
             )),
-            Some(peer) if self.hosts.lock().contains(&peer.ip().to_canonical()) => {
-                Err(Status::permission_denied("workers cannot use the Job API"))
-            }
-            _ => Ok(request),
+            Some(Stranger::Worker) => Err(Status::permission_denied("workers cannot use the Job API")),
+            None => Ok(request),
         }
     }
 }

@@ -8,19 +8,22 @@ mod config;
 mod engine;
 mod environments;
 mod fn_api;
-
 mod jobs;
 mod listen;
+mod logging;
 mod options;
 mod pools;
+mod secrets;
 mod serve;
+mod status;
 mod storage;
+mod web;
 
-use std::io::IsTerminal;
+use std::io::Write;
 use std::process::ExitCode;
+use std::time::Duration;
 
-use clap::{Parser, Subcommand};
-use tracing_subscriber::EnvFilter;
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// A portable Apache Beam runner.
 #[derive(Parser)]
@@ -28,12 +31,18 @@ use tracing_subscriber::EnvFilter;
 struct Cli {
     #[command(subcommand)]
     command: Command,
+
+    /// The form of this process's own log.
+    #[arg(long, env = "GANTRY_LOG_FORMAT", global = true, default_value = "text", help_heading = "Logging")]
+    log_format: logging::Format,
 }
 
 #[derive(Subcommand)]
 enum Command {
     /// Run a job server that any Beam SDK can submit to.
     Serve(config::Serve),
+    #[command(flatten)]
+    Client(client::Command),
     /// Offer this host's cores to a server's jobs.
     Pool(config::Pool),
     /// Be a Java or Go worker, as the command of a process environment or a pool.
@@ -42,6 +51,8 @@ enum Command {
     Health(client::health::Health),
     /// Save the state of a running job, or list or delete what was saved.
     Snapshot(client::snapshot::Flags),
+    /// Print a script that completes commands and flags in a shell.
+    Completions { shell: clap_complete::Shell },
     /// Serve the process at the other end of standard input, which must be a socket, until it closes.
     #[command(hide = true)]
     ServePrivate(config::Resources),
@@ -53,37 +64,44 @@ fn main() -> ExitCode {
     if words.get(1).is_some_and(|word| word.as_encoded_bytes().starts_with(b"--id=")) {
         words.insert(1, "boot".into());
     }
-    let command = Cli::parse_from(words).command;
+    let Cli { command, log_format } = Cli::parse_from(words);
+    let is_client = matches!(command, Command::Client(_));
     // A private server shares the terminal with a client that already shows its jobs' messages.
     let level = if matches!(command, Command::ServePrivate(_)) { "error" } else { "warn,gantry=info" };
-    let filter = EnvFilter::try_from_env("GANTRY_LOG").unwrap_or_else(|_| level.into());
-    let is_terminal = std::io::stderr().is_terminal();
-    tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_writer(std::io::stderr)
-        .with_ansi(is_terminal)
-        .with_target(false)
-        .init();
+    logging::start(log_format, level);
 
     let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
-        let outcome = match command {
-            Command::Serve(config) => runtime.block_on(serve::public(config)),
-            Command::Pool(config) => runtime.block_on(pools::agent::run(config)),
-            Command::Boot(flags) => runtime.block_on(boot::run(flags)),
-            Command::Health(target) => runtime.block_on(client::health::check(target)),
-            Command::Snapshot(flags) => runtime.block_on(client::snapshot::run(flags)),
-            Command::ServePrivate(resources) => runtime.block_on(serve::private(resources)),
-        };
-        runtime.shutdown_timeout(std::time::Duration::from_secs(1));
+        let outcome = runtime.block_on(run(command));
+        // A read of standard input would keep it waiting.
+        let patience = if is_client { Duration::ZERO } else { Duration::from_secs(1) };
+        runtime.shutdown_timeout(patience);
         outcome
     });
-    match outcome {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("gantry: {error:#}");
-            ExitCode::FAILURE
+    outcome.unwrap_or_else(|error| {
+        match log_format {
+            logging::Format::Text => eprintln!("gantry: {error:#}"),
+            logging::Format::Json => tracing::error!("{error:#}"),
         }
+        ExitCode::FAILURE
+    })
+}
+
+async fn run(command: Command) -> anyhow::Result<ExitCode> {
+    match command {
+        Command::Serve(config) => serve::public(config).await?,
+        Command::Client(command) => return Ok(command.run().await),
+        Command::Pool(config) => pools::agent::run(config).await?,
+        Command::Boot(flags) => boot::run(flags).await?,
+        Command::Health(target) => client::health::check(target).await?,
+        Command::Snapshot(flags) => client::snapshot::run(flags).await?,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "gantry", &mut script);
+            std::io::stdout().write_all(&script)?
+        }
+        Command::ServePrivate(resources) => serve::private(resources).await?,
     }
+    Ok(ExitCode::SUCCESS)
 }
 
 /// An id that nobody can guess.

@@ -7,7 +7,8 @@ use gantry_proto::job::{PipelineOptionDescriptor, pipeline_option_type};
 use prost_types::value::Kind;
 use prost_types::{Struct, Value};
 
-const MASK: &str = "********";
+use crate::secrets::{MASK, each_text, mask_within};
+
 /// Anything shorter would be masked wherever it happens to occur in a log line.
 const SHORTEST_SECRET: usize = 6;
 
@@ -20,7 +21,10 @@ pub struct Options {
 impl Options {
     pub fn new(all: Struct) -> Self {
         let mut secrets = Vec::new();
-        mask(&mut all.clone(), &mut secrets);
+        each_text(&mut all.clone(), false, &mut |text, is_secret| match is_secret {
+            true => secrets.push(std::mem::take(text)),
+            false => drop(mask_within(text, &mut secrets)),
+        });
         secrets.retain(|secret| secret.len() >= SHORTEST_SECRET);
         Self { all, secrets }
     }
@@ -101,8 +105,23 @@ impl Options {
 
     pub fn masked(&self) -> Struct {
         let mut masked = self.all.clone();
-        mask(&mut masked, &mut Vec::new());
+        each_text(&mut masked, false, &mut |text, is_secret| {
+            *text = if is_secret { MASK.into() } else { self.redact(mask_within(text, &mut Vec::new())) };
+        });
         masked
+    }
+
+    /// Masked, by their short names, without those that are not set.
+    pub fn shown(&self) -> BTreeMap<String, String> {
+        let show = |(name, value): (String, Value)| {
+            let text = match json(&value.kind?) {
+                serde_json::Value::String(text) => text,
+                other => other.to_string(),
+            };
+            let name = name.trim_start_matches("beam:option:").trim_end_matches(":v1");
+            (!["", "null", "false", "[]", "{}"].contains(&&*text)).then(|| (name.into(), text))
+        };
+        self.masked().fields.into_iter().filter_map(show).collect()
     }
 
     /// Masks the values of secret options in text that a worker wrote.
@@ -128,46 +147,5 @@ fn json(kind: &Kind) -> serde_json::Value {
         Kind::BoolValue(flag) => (*flag).into(),
         Kind::ListValue(list) => list.values.iter().map(of).collect(),
         Kind::StructValue(nested) => nested.fields.iter().map(|(name, value)| (name, of(value))).collect(),
-    }
-}
-
-fn looks_secret(name: &str) -> bool {
-    let name = name.to_lowercase().replace(['_', '-'], "");
-    let name = name.trim_end_matches(":v1");
-    [
-        "password",
-        "passwd",
-        "passphrase",
-        "secret",
-        "credential",
-        "apikey",
-        "accesskey",
-        "privatekey",
-        "connectionstring",
-    ]
-    .iter()
-    .any(|word| name.contains(word))
-        || name.ends_with("token")
-}
-
-fn mask(options: &mut Struct, secrets: &mut Vec<String>) {
-    for (name, value) in &mut options.fields {
-        mask_value(value, looks_secret(name), secrets);
-    }
-}
-
-fn mask_value(value: &mut Value, is_secret: bool, secrets: &mut Vec<String>) {
-    match &mut value.kind {
-        Some(Kind::StringValue(text)) if is_secret => secrets.push(std::mem::replace(text, MASK.into())),
-        Some(Kind::ListValue(list)) => {
-            list.values.iter_mut().for_each(|item| mask_value(item, is_secret, secrets))
-        }
-        Some(Kind::StructValue(nested)) => {
-            nested
-                .fields
-                .iter_mut()
-                .for_each(|(name, value)| mask_value(value, is_secret || looks_secret(name), secrets));
-        }
-        _ => {}
     }
 }

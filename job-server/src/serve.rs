@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use futures::Stream;
+use futures::future::OptionFuture;
 use gantry_core::store::Store;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, UnixListener, UnixStream};
@@ -23,10 +24,10 @@ use crate::config::{Resources, Serve};
 use crate::engine::{Engine, Fleet};
 use crate::environments::docker::{Docker, Owner};
 use crate::environments::{Policy, Selector};
-use crate::jobs::{self, Registry, StagingEndpoint};
+use crate::jobs::{self, Monitor, Registry, StagingEndpoint};
 use crate::listen::{self, Strangers};
 use crate::storage::DataFolder;
-use crate::{fn_api, pools};
+use crate::{fn_api, pools, web};
 
 pub async fn public(config: Serve) -> Result<()> {
     let default_folder = || dirs::data_local_dir().map(|folder| folder.join("gantry"));
@@ -41,6 +42,11 @@ pub async fn public(config: Serve) -> Result<()> {
 
     let job_listener = listen::bind(&config.job_host, config.job_port, "--job-port").await?;
     let worker_listener = listen::bind(&config.worker_host, config.worker_port, "--worker-port").await?;
+    let default_web_port = if config.job_port == 0 { 0 } else { web::DEFAULT_PORT };
+    let site =
+        web::Site::bind(&config.resources.web, config.resources.web.web_port.unwrap_or(default_web_port))
+            .await?;
+    tracing::info!("The dashboard is at {}", site.url);
     let (job_address, worker_address) = (job_listener.local_addr()?, worker_listener.local_addr()?);
     let worker_url = match config.advertised_host {
         Some(host) => (format!("{host}:{}", worker_address.port()), true),
@@ -85,7 +91,7 @@ pub async fn public(config: Serve) -> Result<()> {
         // In a task of its own, so that pools stay connected while jobs stop at shutdown.
         tokio::spawn(pools::serve(listener, secret, fleet, worker_address)).await?
     };
-    run(registry, (clients, StagingEndpoint::AsDialled), worker_listener, announce).await
+    run(registry, (clients, StagingEndpoint::AsDialled), worker_listener, Some(site), announce).await
 }
 
 pub async fn private(resources: Resources) -> Result<()> {
@@ -110,6 +116,8 @@ pub async fn private(resources: Resources) -> Result<()> {
 
     let worker_listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
     let worker_url = (worker_listener.local_addr()?.to_string(), false);
+    let site = OptionFuture::from(resources.web.web_port.map(|port| web::Site::bind(&resources.web, port)));
+    let site = site.await.transpose()?.inspect(|site| eprintln!("Gantry's dashboard is at {}", site.url));
     let folder = DataFolder::claim(scratch.path(), false, resources.history)?;
     let registry = registry(&resources, folder, worker_url, (Policy::Anything, false), Owner::PrivateServers);
     let owner_leaves = async {
@@ -118,7 +126,8 @@ pub async fn private(resources: Resources) -> Result<()> {
         let _ = owner.read_to_end(&mut Vec::new()).await;
         Ok(())
     };
-    run(registry, (clients, StagingEndpoint::Fixed(endpoint.clone())), worker_listener, owner_leaves).await
+    run(registry, (clients, StagingEndpoint::Fixed(endpoint.clone())), worker_listener, site, owner_leaves)
+        .await
 }
 
 fn registry(
@@ -184,12 +193,16 @@ async fn run<C: AsyncRead + AsyncWrite + Connected + Unpin + Send + 'static>(
     registry: Arc<Registry>,
     (clients, staging): (impl Stream<Item = std::io::Result<C>>, StagingEndpoint),
     worker_listener: TcpListener,
+    site: Option<web::Site>,
     until: impl Future<Output = Result<()>>,
 ) -> Result<()> {
     let mut stop_signals = StopSignals::new()?;
     let strangers = registry.selector.docker.strangers.clone();
     let mut status_wanted = signal(SignalKind::user_defined1())?;
     let workers = registry.engine.workers.clone();
+    let monitor =
+        Monitor { registry: registry.clone(), dashboard: site.as_ref().map(|site| site.url.clone()) };
+    let site = OptionFuture::from(site.map(|site| site.serve(monitor.clone(), strangers.for_another_port())));
     let stop = async {
         let log_statuses = async {
             while status_wanted.recv().await.is_some() {
@@ -208,7 +221,8 @@ async fn run<C: AsyncRead + AsyncWrite + Connected + Unpin + Send + 'static>(
     };
     tokio::select! {
         outcome = stop => outcome,
-        outcome = jobs::serve(registry.clone(), clients, strangers, staging) => outcome.context("the Job API stopped"),
+        Some(outcome) = site => outcome.context("the dashboard stopped"),
+        outcome = jobs::serve(monitor, clients, strangers, staging) => outcome.context("the Job API stopped"),
         outcome = fn_api::serve(workers.clone(), worker_listener) => outcome.context("the Fn API stopped"),
     }
 }

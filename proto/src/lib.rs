@@ -7,7 +7,7 @@ mod generated {
     include!(concat!(env!("OUT_DIR"), "/beam.rs"));
 }
 
-pub use generated::gantry::{api, stored};
+pub use generated::gantry::{api, status, stored};
 pub use generated::org::apache::beam::model::{
     expansion::v1 as expansion, fn_execution::v1 as fn_api, job_management::v1 as job,
     pipeline::v1 as pipeline,

@@ -123,6 +123,8 @@ pub mod metric {
     pub const DATA_CHANNEL_READ_INDEX: &str = "beam:metric:data_channel:read_index:v1";
     pub const DISTRIBUTION_INT64: &str = "beam:metric:user:distribution_int64:v1";
     pub const ELEMENT_COUNT: &str = "beam:metric:element_count:v1";
+    pub const EXECUTION_TIME_PREFIX: &str = "beam:metric:pardo_execution_time:";
+    pub const USER_PREFIX: &str = "beam:metric:user:";
     pub const LATEST_INT64: &str = "beam:metric:user:latest_int64:v1";
     pub const WORK_COMPLETED: &str = "beam:metric:ptransform_progress:completed:v1";
     pub const WORK_REMAINING: &str = "beam:metric:ptransform_progress:remaining:v1";

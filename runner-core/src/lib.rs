@@ -11,6 +11,7 @@ pub mod cold;
 mod error;
 pub mod metrics;
 pub mod plan;
+pub mod preview;
 pub mod scheduler;
 pub mod shuffle;
 pub mod state;

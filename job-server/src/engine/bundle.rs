@@ -205,7 +205,9 @@ async fn watch_progress(
             && let Ok(report) = worker.spell_out(progress.monitoring_infos, progress.monitoring_data).await
             && !report.is_empty()
         {
-            context.report(Event::Progress(task, metrics::from_worker(report, &context.plan, descriptor)));
+            let position = metrics::position(&report);
+            let report = metrics::from_worker(report, &context.plan, descriptor);
+            context.report(Event::Progress(task, report, position));
         }
     }
 }

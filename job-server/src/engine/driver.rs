@@ -8,20 +8,23 @@ use gantry_core::plan::{EnvironmentId, NodeId, Plan};
 use gantry_core::scheduler::{Action, Scheduler, SplitRequest};
 use gantry_core::store::Checkpoint;
 use gantry_core::task::{Task, TaskId, WorkerId};
+use gantry_proto::status::Execution;
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, MissedTickBehavior, timeout};
 
 use super::checkpoints::Checkpoints;
 use super::crew::{self, LoadMeter};
 use super::events::Event;
 use super::supervisor::Supervisor;
 use super::tasks::{self, Context};
+use super::watch::{Ledger, PUBLISH_INTERVAL, Sampler};
 use super::{Engine, Submission, internal_error, offload, wall_clock};
 use crate::artifacts::packages;
 use crate::fn_api::{Assignment, Worker};
 use crate::jobs::{CopyOrder, Ending, Job, State};
+use crate::status::planned;
 
 /// How long DoFns get to tear down, after a job that ran to its end and after one that did not.
 pub const FULL_GRACE: Duration = Duration::from_secs(30);
@@ -36,6 +39,7 @@ pub struct Driver {
     context: Arc<Context>,
     pub(super) scheduler: Scheduler,
     pub(super) checkpoints: Checkpoints,
+    pub(super) ledger: Ledger,
     events: mpsc::UnboundedReceiver<Event>,
     pub(super) workers: HashMap<WorkerId, Arc<Worker>>,
     pub(super) running: HashMap<TaskId, (NodeId, mpsc::UnboundedSender<SplitRequest>)>,
@@ -83,7 +87,11 @@ impl Driver {
             crews.spawn(crew::run(Arc::new(supervisor), environment, meters[index].clone()));
         }
         let checkpoints = Checkpoints::new(store.clone(), retained, plan.is_streaming);
-        let context = Arc::new(Context { job: job.clone(), plan: plan.clone(), store, events: sender });
+        let (ledger, sampler) = (Ledger::new(&plan, &job.pipeline), Sampler::if_wanted(&job, &plan));
+        *job.execution.lock() =
+            Some(Execution { is_running: true, is_sampling: sampler.is_some(), ..planned::execution(&plan) });
+        let context =
+            Arc::new(Context { job: job.clone(), plan: plan.clone(), store, events: sender, sampler });
         let (workers, running, tasks) = Default::default();
         Self {
             engine,
@@ -92,6 +100,7 @@ impl Driver {
             context,
             scheduler,
             checkpoints,
+            ledger,
             events,
             workers,
             running,
@@ -105,6 +114,7 @@ impl Driver {
     /// Returns once the job's workers are gone and nothing writes to its folder.
     pub async fn run(mut self) -> Ending {
         let outcome = self.schedule().await;
+        self.publish_last();
         self.tasks.shutdown().await;
         let ran_to_end = matches!(outcome, Ok(Ending::Reached(State::Done | State::Drained)));
         self.ending.send_replace(Some(if ran_to_end { FULL_GRACE } else { SHORT_GRACE }));
@@ -122,6 +132,8 @@ impl Driver {
         if self.scheduler.is_draining() {
             job.drain();
         }
+        let mut seconds = tokio::time::interval_at(Instant::now() + PUBLISH_INTERVAL, PUBLISH_INTERVAL);
+        seconds.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             let (deadline, is_draining) = (self.dispatch(), self.scheduler.is_draining());
             if self.scheduler.is_finished() && self.tasks.is_empty() {
@@ -142,6 +154,10 @@ impl Driver {
                     if self.copy(order).await? {
                         return Ok(Ending::Reached(State::Updated));
                     }
+                }
+                _ = seconds.tick() => {
+                    self.publish();
+                    self.context.sampler.iter().for_each(|sampler| sampler.fetch_from_all(self.workers.values()));
                 }
                 handled = self.handle_events(deadline) => handled?,
             }
@@ -204,6 +220,15 @@ impl Driver {
     fn start(&mut self, task: Task) {
         let (splits, split_requests) = mpsc::unbounded_channel();
         self.running.insert(task.id, (task.node, splits));
+        if let Some(probe) = self.ledger.started(&task) {
+            let (context, node) = (self.context.clone(), task.node);
+            self.tasks.spawn_blocking(move || {
+                probe
+                    .top_key(&context.plan[node].input)
+                    .into_iter()
+                    .for_each(|top| context.report(Event::Probed(node, top)))
+            });
+        }
         let worker = task.worker.map(|id| self.workers[&id].clone());
         let (context, occupies) = (self.context.clone(), worker.as_ref().map(|worker| worker.tasks.token()));
         self.tasks.spawn(async move {

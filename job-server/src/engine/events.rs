@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use gantry_core::Error;
+use gantry_core::plan::NodeId;
 use gantry_core::scheduler::{GaveUp, MOST_ATTEMPTS};
 use gantry_core::task::{Commit, Split, TaskId, WorkerId};
 use gantry_proto::pipeline::MonitoringInfo;
@@ -10,6 +11,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::driver::Driver;
 use super::wall_clock;
+use super::watch::TopKey;
 use crate::fn_api::Worker;
 use crate::jobs::Importance;
 
@@ -21,7 +23,9 @@ pub enum Event {
     },
     WorkerGone(WorkerId),
     Split(TaskId, Option<Split>),
-    Progress(TaskId, Vec<MonitoringInfo>),
+    /// With how many of its input elements are done.
+    Progress(TaskId, Vec<MonitoringInfo>, f64),
+    Probed(NodeId, TopKey),
     Succeeded(TaskId, Box<Success>),
     Failed(TaskId, Error),
     SplitFailed(TaskId, Error),
@@ -48,19 +52,26 @@ impl Driver {
             Event::WorkerReady { id, worker, slots } => {
                 self.scheduler.add_worker(id, worker.assignment.environment, slots);
                 self.workers.insert(id, worker);
+                self.ledger.worker_came(id);
             }
             Event::WorkerGone(id) => {
                 self.scheduler.remove_worker(id);
+                self.ledger.worker_left(id);
                 self.workers.remove(&id).inspect(|worker| _ = worker.tasks.close());
             }
             Event::Split(task, split) => self.scheduler.split_answered(task, split, wall_clock()),
-            Event::Progress(task, report) => self.job.metrics.lock().progress(task, report),
+            Event::Progress(task, report, position) => {
+                self.ledger.progressed(task, &report, position);
+                self.job.metrics.lock().progress(task, report);
+            }
+            Event::Probed(node, top) => self.ledger.probed(node, top),
             Event::Succeeded(task, success) => {
                 let Success { commit, report, stop, durable } = *success;
                 if stop.is_some() {
                     self.scheduler.split_answered(task, stop, wall_clock());
                 }
                 let name = self.finish(task).to_owned();
+                self.ledger.committed(task, &report);
                 self.job.metrics.lock().count_dropped(&name, commit.dropped_late);
                 self.job.metrics.lock().commit(task, report);
                 self.scheduler.commit(task, commit, wall_clock());
@@ -78,6 +89,7 @@ impl Driver {
             }
             Event::Redo(task) => {
                 self.finish(task);
+                self.ledger.failed(task, "its worker was lost, or failed to split it".into());
                 self.job.metrics.lock().fail(task);
                 self.scheduler.redo(task);
             }
@@ -94,6 +106,7 @@ impl Driver {
     fn retry(&mut self, task: TaskId, error: Error) -> Result<(), String> {
         let name = self.finish(task).to_owned();
         self.job.metrics.lock().fail(task);
+        self.ledger.failed(task, last_line(&error.to_string()).into());
         let Error::Worker(error) = error else {
             return Err(format!("The stage that starts at '{name}' failed: {error}"));
         };

@@ -9,6 +9,7 @@ mod fleet;
 mod shares;
 mod supervisor;
 mod tasks;
+mod watch;
 
 use std::path::PathBuf;
 use std::sync::Arc;

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures::future::OptionFuture;
 use gantry_core::bundle::{mapping_answer, mapping_question};
 use gantry_core::coder::Window;
 use gantry_core::plan::{NodeId, NodeKind, Plan};
@@ -13,6 +14,7 @@ use gantry_core::{Error, Result};
 use tokio::sync::mpsc;
 
 use super::events::{Event, Events, Success};
+use super::watch::Sampler;
 use super::{bundle, offload};
 use crate::fn_api::{Exchange, Worker};
 use crate::jobs::Job;
@@ -25,6 +27,7 @@ pub struct Context {
     pub plan: Arc<Plan>,
     pub store: Store,
     pub events: Events,
+    pub sampler: Option<Arc<Sampler>>,
 }
 
 impl Context {
@@ -45,7 +48,10 @@ pub async fn run(
         (Work::Bundle(work), Some(worker)) => {
             match bundle::run(&context, (id, node), work, &worker, splits).await {
                 Ok(()) => return,
-                Err(error) => Err(error),
+                Err(error) => {
+                    OptionFuture::from(context.sampler.as_ref().map(|sampler| sampler.fetch(&worker))).await;
+                    Err(error)
+                }
             }
         }
         (Work::MapWindows { side_input, windows }, Some(worker)) => {

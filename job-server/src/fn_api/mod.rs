@@ -65,12 +65,18 @@ impl Workers {
         self.0.lock().values().cloned().collect()
     }
 
-    /// Logs what each worker says of itself, which includes its threads' stacks.
+    pub fn connected(&self) -> usize {
+        self.0.lock().values().filter(|worker| worker.connected.is_cancelled()).count()
+    }
+
+    pub fn find(&self, job: &str, name: &str) -> Option<Arc<Worker>> {
+        self.all().into_iter().find(|worker| worker.assignment.job.id == job && worker.name == name)
+    }
+
     pub async fn log_statuses(&self) {
         for worker in self.all() {
-            let job = &worker.assignment.job;
-            let status = worker.status().await.unwrap_or_else(|| "it gives none".into());
-            tracing::info!(job = job.id, "Status of {}: {}", worker.name, job.options.redact(status));
+            let stacks = worker.stacks().await;
+            tracing::info!(job = worker.assignment.job.id, "Status of {}: {stacks}", worker.name);
         }
     }
 }

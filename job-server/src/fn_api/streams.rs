@@ -180,18 +180,18 @@ impl BeamFnWorkerStatus for Workers {
         let (requests, outbound) = mpsc::channel(1);
         let relay = async move {
             let mut responses = std::pin::pin!(received(request));
-            let mut waiting = None;
+            let mut waiting: Vec<oneshot::Sender<String>> = Vec::new();
             loop {
                 tokio::select! {
                     Some(asker) = askers.recv() => {
-                        waiting = Some(asker);
+                        waiting.retain(|earlier| !earlier.is_closed());
+                        waiting.push(asker);
                         let _ = requests.try_send(pb::WorkerStatusRequest { id: Worker::new_instruction_id() });
                     }
-                    response = responses.next() => match (response, waiting.take()) {
-                        (Some(response), Some(asker)) => drop(asker.send(response.status_info + &response.error)),
-                        (Some(_), None) => {}
-                        (None, _) => return,
-                    },
+                    response = responses.next() => {
+                        let Some(status) = response.map(|answer| answer.status_info + &answer.error) else { return };
+                        waiting.drain(..).for_each(|asker| _ = asker.send(status.clone()));
+                    }
                 }
             }
         };

@@ -21,6 +21,8 @@ use crate::artifacts::Artifact;
 use crate::environments::Setup;
 use crate::jobs::Job;
 
+const STATUS_TIMEOUT: Duration = Duration::from_secs(10);
+
 /// What the workers of one environment of one job may see.
 pub struct Assignment {
     pub job: Arc<Job>,
@@ -64,6 +66,8 @@ pub struct Worker {
     pub(super) dead: CancellationToken,
     cause_of_death: OnceLock<String>,
     pub has_done_work: AtomicBool,
+    /// Held while its sampled elements are fetched.
+    pub sampling: tokio::sync::Mutex<()>,
     control: mpsc::UnboundedSender<InstructionRequest>,
     /// Each message comes with the id of its bundle.
     pub(super) data: mpsc::Sender<(String, Elements)>,
@@ -95,6 +99,7 @@ impl Worker {
             dead,
             cause_of_death: OnceLock::new(),
             has_done_work: AtomicBool::new(false),
+            sampling: Default::default(),
             control,
             data,
             unclaimed: Mutex::new(Unclaimed { control: Some(control_out), data: Some(data_out) }),
@@ -184,9 +189,17 @@ impl Worker {
         }
     }
 
-    pub(super) async fn status(&self) -> Option<String> {
+    /// What it says of itself, which includes its threads' stacks, or why it says nothing.
+    pub async fn stacks(&self) -> String {
+        let Some(requests) = self.status_requests.get() else {
+            return "This worker does not offer Beam's status API.".into();
+        };
         let (sender, status) = oneshot::channel();
-        self.status_requests.get()?.try_send(sender).ok()?;
-        tokio::time::timeout(Duration::from_secs(5), status).await.ok()?.ok()
+        let ask = async { requests.send(sender).await.ok().and(status.await.ok()) };
+        let Ok(Some(status)) = tokio::time::timeout(STATUS_TIMEOUT, ask).await else {
+            return format!("This worker did not answer within {STATUS_TIMEOUT:?}.");
+        };
+        let status = status.replace(&self.descriptor_secret, "").replace(&self.secret, &self.name);
+        self.assignment.job.options.redact(status)
     }
 }

@@ -6,8 +6,10 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use futures::{Stream, StreamExt, stream};
 use gantry_proto::job::job_messages_response::Response;
 use gantry_proto::job::{JobMessage, JobMessagesResponse, JobStateEvent};
+use gantry_proto::status::{LogLine, LogQuery, Logs};
 use prost::Message;
 use tokio::sync::watch;
+use tonic::Status;
 
 use super::job::{Importance, State, is_final};
 
@@ -17,6 +19,8 @@ const HISTORY_BYTES: usize = 4 << 20;
 const LONGEST_TEXT: usize = 128 << 10;
 
 const MOST_MESSAGES_A_SECOND: usize = 50_000;
+
+pub const LOG_LEVELS: [&str; 4] = ["debug", "info", "warning", "error"];
 
 #[derive(Default)]
 pub struct Feed {
@@ -52,6 +56,37 @@ impl Feed {
         )
     }
 
+    /// Why the job failed, which is the last thing that it says.
+    pub fn error(&self) -> Option<String> {
+        let last = self.entries.iter().rev().find_map(as_message)?;
+        (last.importance() == Importance::JobMessageError).then(|| last.message_text.clone())
+    }
+
+    pub fn search(&self, query: &LogQuery) -> Result<Logs, Status> {
+        let least = LOG_LEVELS.iter().position(|level| *level == query.level || query.level.is_empty());
+        let least = least
+            .ok_or_else(|| Status::invalid_argument(format!("the level must be one of {LOG_LEVELS:?}")))?;
+        let wanted = query.search.to_lowercase();
+        let line = |message: &JobMessage| {
+            let (level, text) = (level(message.importance()), &message.message_text);
+            (level >= least && (wanted.is_empty() || text.to_lowercase().contains(&wanted))).then(|| {
+                LogLine {
+                    time: message.time.clone(),
+                    level: LOG_LEVELS[level].into(),
+                    text: text.trim_end().into(),
+                }
+            })
+        };
+        let unseen =
+            self.entries.iter().rev().filter_map(as_message).take_while(|message| message.time > query.after);
+        let most = if query.last == 0 { usize::MAX } else { query.last as usize };
+        let mut lines: Vec<_> = unseen.filter_map(line).take(most).collect();
+        lines.reverse();
+        let next =
+            self.entries.iter().rev().find_map(as_message).map_or(&query.after, |last| &last.time).clone();
+        Ok(Logs { lines, next, has_ended: is_final(self.state().state()) })
+    }
+
     pub fn push_state(&mut self, state: State) {
         let event = event(state);
         self.states.push(event);
@@ -84,6 +119,20 @@ impl Feed {
             self.bytes -= self.entries.pop_front().as_ref().map_or(0, size);
             self.forgotten += 1;
         }
+    }
+}
+
+fn as_message(entry: &Response) -> Option<&JobMessage> {
+    if let Response::MessageResponse(message) = entry { Some(message) } else { None }
+}
+
+/// An index into [`LOG_LEVELS`].
+fn level(importance: Importance) -> usize {
+    match importance {
+        Importance::JobMessageError => 3,
+        Importance::JobMessageWarning => 2,
+        Importance::JobMessageBasic => 1,
+        _ => 0,
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::path::PathBuf;
+use std::sync::OnceLock;
 
 use gantry_core::metrics::Metrics;
 use gantry_core::time::Millis;
@@ -9,6 +10,7 @@ pub use gantry_proto::job::job_message::MessageImportance as Importance;
 pub use gantry_proto::job::job_state::Enum as State;
 use gantry_proto::job::{JobStateEvent, MetricResults};
 use gantry_proto::pipeline::{MonitoringInfo, Pipeline};
+use gantry_proto::status::Execution;
 use gantry_proto::stored::{self, Details, Summary};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot, watch};
@@ -18,6 +20,7 @@ use super::feed::Feed;
 use crate::engine::wall_clock;
 use crate::environments;
 use crate::options::Options;
+use crate::status::Outline;
 
 pub fn is_final(state: State) -> bool {
     matches!(state, State::Done | State::Failed | State::Cancelled | State::Drained | State::Updated)
@@ -51,6 +54,9 @@ pub struct Job {
     pub metrics: Mutex<Metrics>,
     /// Stands in for `metrics` in a job that was read from the history.
     final_metrics: Option<MetricResults>,
+    /// Its stages and workers, if its engine tells of them.
+    pub execution: Mutex<Option<Execution>>,
+    outline: OnceLock<Outline>,
     pub cancel_requested: CancellationToken,
     pub drain_requested: CancellationToken,
     pub(super) orders: mpsc::UnboundedSender<CopyOrder>,
@@ -60,7 +66,8 @@ pub struct Job {
 
 impl Job {
     pub fn new(id: String, name: String, pipeline: Pipeline, options: Options) -> Self {
-        let (metrics, final_metrics, cancel_requested, drain_requested, feed) = Default::default();
+        let (metrics, final_metrics, execution, outline, cancel_requested, drain_requested, feed) =
+            Default::default();
         let (orders, untaken_orders) = mpsc::unbounded_channel();
         Self {
             id,
@@ -70,6 +77,8 @@ impl Job {
             options,
             metrics,
             final_metrics,
+            execution,
+            outline,
             cancel_requested,
             drain_requested,
             orders,
@@ -89,7 +98,12 @@ impl Job {
         let record =
             stored::Job { name, submitted, options, pipeline: details.pipeline, ..Default::default() };
         let feed = watch::Sender::new(Feed::from_history(states, details.messages));
-        Self { final_metrics: details.metrics, feed, ..Self::from_record(id, record) }
+        Self {
+            final_metrics: details.metrics,
+            execution: details.execution.into(),
+            feed,
+            ..Self::from_record(id, record)
+        }
     }
 
     /// What the history keeps of it, if it ends in `state`.
@@ -102,7 +116,12 @@ impl Job {
                 options: Some(self.options.masked()),
                 states,
             },
-            Details { pipeline: Some(self.shown_pipeline()), messages, metrics: Some(self.metric_results()) },
+            Details {
+                pipeline: Some(self.shown_pipeline()),
+                messages,
+                metrics: Some(self.metric_results()),
+                execution: self.execution.lock().clone(),
+            },
         )
     }
 
@@ -112,7 +131,7 @@ impl Job {
         pipeline
     }
 
-    pub(super) fn metric_results(&self) -> MetricResults {
+    pub fn metric_results(&self) -> MetricResults {
         self.final_metrics.clone().unwrap_or_else(|| self.metrics.lock().results())
     }
 
@@ -127,6 +146,20 @@ impl Job {
 
     pub fn state(&self) -> JobStateEvent {
         self.feed.borrow().state()
+    }
+
+    pub fn ended(&self) -> Option<Millis> {
+        let event = self.state();
+        let time = event.timestamp.filter(|_| is_final(event.state()))?;
+        Some(time.seconds * 1000 + Millis::from(time.nanos / 1_000_000))
+    }
+
+    pub fn error(&self) -> Option<String> {
+        self.feed.borrow().error()
+    }
+
+    pub fn outline(&self) -> &Outline {
+        self.outline.get_or_init(|| Outline::of(&self.pipeline))
     }
 
     pub(super) fn subscribe(&self) -> watch::Receiver<Feed> {

@@ -4,16 +4,16 @@ mod ending;
 mod feed;
 mod job;
 mod launch;
+mod monitor;
 mod registry;
 mod service;
 mod snapshots;
-
-use std::sync::Arc;
 
 use futures::Stream;
 use gantry_proto::api::snapshots_server::SnapshotsServer;
 use gantry_proto::job::artifact_staging_service_server::{self as staging, ArtifactStagingServiceServer};
 use gantry_proto::job::job_service_server::{self, JobServiceServer};
+use gantry_proto::status::monitor_server::MonitorServer;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tonic::codegen::http;
 use tonic::service::InterceptorLayer;
@@ -21,7 +21,9 @@ use tonic::transport::server::Connected;
 use tower::util::MapRequestLayer;
 
 pub use ending::Ending;
+pub use feed::LOG_LEVELS;
 pub use job::{CopyOrder, Importance, Job, State};
+pub use monitor::Monitor;
 pub use registry::Registry;
 
 use crate::listen::{self, LARGEST_MESSAGE, Strangers};
@@ -38,7 +40,7 @@ pub enum StagingEndpoint {
 }
 
 pub async fn serve<C: AsyncRead + AsyncWrite + Connected + Unpin + Send + 'static>(
-    registry: Arc<Registry>,
+    monitor: Monitor,
     clients: impl Stream<Item = std::io::Result<C>>,
     strangers: Strangers,
     staging: StagingEndpoint,
@@ -58,13 +60,14 @@ pub async fn serve<C: AsyncRead + AsyncWrite + Connected + Unpin + Send + 'stati
         request.extensions_mut().insert(uri);
         request
     });
-    let service = Service { registry, staging };
+    let service = Service { registry: monitor.registry.clone(), staging };
     let server = listen::grpc_server()
         .layer(keep_uri)
         .layer(InterceptorLayer::new(move |request| strangers.turn_away(request)))
         .add_service(JobServiceServer::new(service.clone()).max_decoding_message_size(LARGEST_PIPELINE))
         .add_service(SnapshotsServer::new(service.clone()))
         .add_service(ArtifactStagingServiceServer::new(service).max_decoding_message_size(LARGEST_MESSAGE))
+        .add_service(MonitorServer::new(monitor))
         .add_service(health)
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?);

@@ -180,14 +180,27 @@ impl Registry {
         self.live.lock().clone()
     }
 
+    /// By its id, or else the newest with that name. An empty name stands for any.
+    pub fn find(&self, id_or_name: &str) -> Result<Arc<Job>, Status> {
+        self.get(id_or_name).or_else(|error| {
+            let newest = self
+                .recent(usize::MAX)
+                .into_iter()
+                .rfind(|job| id_or_name.is_empty() || job.name == id_or_name);
+            let error =
+                if id_or_name.is_empty() { Status::not_found("the server has no jobs") } else { error };
+            self.get(&newest.ok_or(error)?.id)
+        })
+    }
+
     /// Oldest first. Ended jobs come without their pipelines, messages and metrics.
-    pub fn all(&self) -> Vec<Arc<Job>> {
+    pub fn recent(&self, most_ended: usize) -> Vec<Arc<Job>> {
         let (mut jobs, history) = (self.live(), &self.folder.history);
-        let ended = history.ids().into_iter().filter(|id| jobs.iter().all(|job| job.id != *id));
+        let ended = history.ids().into_iter().rev().filter(|id| jobs.iter().all(|job| job.id != *id));
         let read = |id: String| {
             Some(Arc::new(Job::from_history(id.clone(), history.summary(&id).ok()?, Default::default())))
         };
-        jobs.extend(ended.filter_map(read).collect::<Vec<_>>());
+        jobs.extend(ended.take(most_ended).filter_map(read).collect::<Vec<_>>());
         jobs.sort_by_key(|job| job.submitted);
         jobs
     }

@@ -71,12 +71,13 @@ impl JobService for Service {
 
     async fn get_jobs(&self, _: Request<pb::GetJobsRequest>) -> Reply<pb::GetJobsResponse> {
         let registry = self.registry.clone();
-        let job_info = offload(true, move || registry.all()).await.into_iter().map(|job| pb::JobInfo {
-            job_id: job.id.clone(),
-            job_name: job.name.clone(),
-            pipeline_options: Some(job.options.masked()),
-            state: job.state().state,
-        });
+        let job_info =
+            offload(true, move || registry.recent(usize::MAX)).await.into_iter().map(|job| pb::JobInfo {
+                job_id: job.id.clone(),
+                job_name: job.name.clone(),
+                pipeline_options: Some(job.options.masked()),
+                state: job.state().state,
+            });
         Ok(Response::new(pb::GetJobsResponse { job_info: job_info.collect() }))
     }
 

@@ -12,7 +12,7 @@ use super::trie;
 /// SDKs stop adding to a string set at this size too.
 const LARGEST_STRING_SET: usize = 1_000_000;
 
-trait Number: Copy + PartialOrd {
+pub(super) trait Number: Copy + PartialOrd {
     fn read(input: &mut &[u8]) -> Result<Self>;
     fn put(self, output: &mut Vec<u8>);
     fn plus(self, other: Self) -> Self;
@@ -80,11 +80,11 @@ pub fn combine(metric_type: &str, mut old: &[u8], mut new: &[u8]) -> Result<Vec<
     Ok(output)
 }
 
-fn decode<M: Message + Default>(payload: &[u8]) -> Result<M> {
+pub(super) fn decode<M: Message + Default>(payload: &[u8]) -> Result<M> {
     M::decode(payload).map_err(|_| Error::Malformed("a metric is not the message that its type names"))
 }
 
-fn list<'a, T>(mut input: &'a [u8], read: impl Fn(&mut &'a [u8]) -> Result<T>) -> Result<Vec<T>> {
+pub(super) fn list<'a, T>(mut input: &'a [u8], read: impl Fn(&mut &'a [u8]) -> Result<T>) -> Result<Vec<T>> {
     let mut items = Vec::new();
     wire::iterable(&mut input, |input, count| {
         (0..count).try_for_each(|_| read(input).map(|item| items.push(item)))
@@ -92,15 +92,13 @@ fn list<'a, T>(mut input: &'a [u8], read: impl Fn(&mut &'a [u8]) -> Result<T>) -
     Ok(items)
 }
 
+/// Its count, sum, least and greatest.
+pub(super) fn read_distribution<N: Number>(mut input: &[u8]) -> Result<(i64, N, N, N)> {
+    Ok((wire::varint(&mut input)?, N::read(&mut input)?, N::read(&mut input)?, N::read(&mut input)?))
+}
+
 fn distribution<N: Number>(payloads: [&[u8]; 2], output: &mut Vec<u8>) -> Result<()> {
-    let [a, b] = payloads.map(|mut input| {
-        Ok::<_, Error>((
-            wire::varint(&mut input)?,
-            N::read(&mut input)?,
-            N::read(&mut input)?,
-            N::read(&mut input)?,
-        ))
-    });
+    let [a, b] = payloads.map(read_distribution::<N>);
     let (count, sum, min, max) = match (a?, b?) {
         // The bounds of an empty distribution mean nothing.
         ((0, ..), only) | (only, (0, ..)) => only,

@@ -2,6 +2,7 @@
 //! that failed or are still running, as far as they reported progress.
 
 mod combine;
+mod reading;
 mod trie;
 
 use std::collections::{BTreeMap, HashMap};
@@ -10,11 +11,14 @@ use gantry_proto::job::MetricResults;
 use gantry_proto::pipeline::MonitoringInfo;
 use gantry_proto::urn;
 
+pub use reading::{Value, element_counts, execution_times, position, user_metric};
+
 use crate::coder::wire;
 use crate::plan::{DescriptorId, Plan};
 use crate::task::TaskId;
 
 const TRANSFORM_LABEL: &str = "PTRANSFORM";
+const COLLECTION_LABEL: &str = "PCOLLECTION";
 
 type Name = (String, String, BTreeMap<String, String>);
 
@@ -103,7 +107,7 @@ pub fn from_worker(
             name.clone_into(transform);
         }
         info.r#type != urn::metric_type::PROGRESS
-            && info.labels.get("PCOLLECTION") != Some(&plan[descriptor].input)
+            && info.labels.get(COLLECTION_LABEL) != Some(&plan[descriptor].input)
     });
     report
 }

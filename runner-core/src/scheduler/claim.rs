@@ -14,6 +14,14 @@ pub enum Claim {
 }
 
 impl Claim {
+    pub fn elements(&self) -> usize {
+        match self {
+            Self::Plain(claim) => claim.stop,
+            Self::Shards(shards) => shards.iter().map(|(_, inputs)| inputs.count()).sum(),
+            Self::Emit { .. } | Self::Mapping { .. } => 0,
+        }
+    }
+
     pub fn split_due(&self) -> Option<Millis> {
         match self {
             Self::Plain(claim) => claim.split_due,

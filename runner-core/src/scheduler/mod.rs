@@ -13,6 +13,7 @@ mod keyed;
 mod matching;
 mod node;
 mod plain;
+mod report;
 mod restore;
 mod save;
 mod scripts;
@@ -26,6 +27,7 @@ use std::sync::Arc;
 
 pub use input::MOST_ATTEMPTS;
 pub use matching::Renames;
+pub use report::{Holder, NodeReport};
 pub use splits::SplitRequest;
 
 use crate::plan::{EnvironmentId, NodeId, Plan};

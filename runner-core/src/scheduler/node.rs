@@ -37,6 +37,8 @@ pub struct NodeState {
     pub input: Millis,
     pub output: Millis,
     pub can_split: bool,
+    /// The input elements of tasks that have committed since the job started or resumed.
+    pub consumed: u64,
     is_splittable: bool,
 }
 
@@ -68,6 +70,7 @@ impl NodeState {
             input: MIN_TIMESTAMP,
             output: MIN_TIMESTAMP,
             can_split: true,
+            consumed: 0,
             is_splittable: node.splittable().is_some(),
         };
         if matches!(node.kind, NodeKind::Impulse) {
@@ -211,6 +214,7 @@ impl NodeState {
     }
 
     pub fn commit(&mut self, claim: Claim, commit: Commit, now: Millis) {
+        self.consumed += claim.elements() as u64;
         match (claim, &mut self.queue, &mut self.gate) {
             (Claim::Plain(claim), Queue::Plain(queue), _) => {
                 queue.commit(claim, commit.residuals, &mut self.holds, now)
