@@ -1,7 +1,8 @@
 rule_files: [../../docker/prometheus/alerts.yml]
 
 tests:
-  - input_series:
+  - interval: 1m
+    input_series:
       - { series: 'gantry_job_retries_total{job_id="a", job_name="rising"}', values: 0+2x20 }
       - { series: 'gantry_job_retries_total{job_id="b", job_name="calm"}', values: 50+0x20 }
     alert_rule_test:
@@ -11,7 +12,8 @@ tests:
           - exp_labels: { job_id: a, job_name: rising, severity: warning }
             exp_annotations: { summary: "Bundles of rising keep failing. `gantry logs a` says why." }
 
-  - input_series:
+  - interval: 1m
+    input_series:
       - { series: 'gantry_disk_free_bytes{instance="filling"}', values: 400-5x30 }
       - { series: 'gantry_disk_size_bytes{instance="filling"}', values: 1000+0x30 }
       - { series: 'gantry_disk_free_bytes{instance="full"}', values: 10+0x30 }

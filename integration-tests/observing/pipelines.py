@@ -6,6 +6,7 @@ from pathlib import Path
 
 import apache_beam as beam
 from apache_beam.metrics import Metrics
+from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.testing.test_stream import TestStream
 from apache_beam.transforms import userstate, window
 from apache_beam.utils.timestamp import Duration
@@ -15,8 +16,17 @@ from support.pipelines import Count, EndlessOffsets, pipeline
 HOSTILE = '<img src=x onerror="window.hacked=1">\x1b[31m\x9b2J\\ &lt; "}'
 
 
+class ShopOptions(PipelineOptions):
+    """Python sends only the options that some class declares."""
+
+    @classmethod
+    def _add_argparse_args(cls, parser):
+        for name in ("--shop_password", "--shop_url", "--shop_settings"):
+            parser.add_argument(name)
+
+
 def in_test(server, *flags):
-    return pipeline(*server.loopback_flags(), *flags)
+    return pipeline(*server.process_flags(), "--environment_type=LOOPBACK", *flags)
 
 
 def in_process(server, *flags):
@@ -69,7 +79,7 @@ class _SlowCount(beam.DoFn):
 
 def hot_keys(p):
     """Three quarters of the pairs have one key, at two transforms. At a third, keys are even."""
-    numbers = p | beam.Create([1000]) | beam.FlatMap(range)
+    numbers = p | beam.Create([1000]) | beam.FlatMap(lambda count: list(range(count)))
     skewed = numbers | beam.Map(lambda n: ("whale" if n % 4 else f"fish {n}", n))
     skewed | "Count visits" >> beam.ParDo(_SlowCount())
     (
@@ -124,7 +134,7 @@ def parse_price(row, note):
 
 def failing(p, name="Parse price", note=""):
     rows = [{"item": "tea", "price": "2.5"}, {"item": "cake", "price": "free"}]
-    p | beam.Create(rows) | name >> beam.Map(parse_price, note)
+    p | beam.Create(rows) | beam.Reshuffle() | name >> beam.Map(parse_price, note)
     return p.run()
 
 

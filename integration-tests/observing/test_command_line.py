@@ -71,9 +71,9 @@ def test_a_saved_pipeline_runs_with_its_artifacts_and_is_remembered(tmp_path):
 def test_users_text_stays_text_and_secrets_are_masked(server):
     flags = [
         f"--job_name={HOSTILE}",
-        "--db_password=open-sesame",
-        "--source=postgres://shop:hunter-two@db/sales?ssl=1&access_token=let-me-in",
-        '--settings={"user": "shop", "apiKey": "top-hush"}',
+        "--shop_password=open-sesame",
+        "--shop_url=postgres://shop:hunter-two@db/sales?ssl=1&access_token=let-me-in",
+        '--shop_settings={"user": "shop", "apiKey": "top-hush"}',
         "--experiments=enable_data_sampling",
     ]
     note = f"{HOSTILE} open-sesame hunter-two"
@@ -92,11 +92,11 @@ def test_users_text_stays_text_and_secrets_are_masked(server):
 
     status = ask(server, "status", job)
     assert status["job"]["name"] == HOSTILE and "could not convert string" in status["error"]
-    assert status["options"]["source"] == (
+    assert status["options"]["shop_url"] == (
         "postgres://shop:********@db/sales?ssl=1&access_token=********"
     )
     assert [sample for sample in status["execution"]["samples"] if sample["has_failed"]] == [
-        {"transform": HOSTILE, "has_failed": True, "element": '{"item": "cake", "price": "free"}'}
+        {"transform": HOSTILE, "has_failed": True, "element": "{'item': 'cake', 'price': 'free'}"}
     ]
     assert server.command("status", job).returncode == 3
     errors = server.command("logs", job, "--level=error", "--search=VALUEERROR", "--json")

@@ -17,10 +17,10 @@ ATTACK = """async ([dashboard, job]) => {
         fetch(url).then((response) => response.text()),
         fetch(`${dashboard}/metrics`).then((response) => response.text()),
         fetch(`${url}/cancel`, {method: "POST", headers: {"X-Gantry-Action": "cancel"}}),
-        fetch(`${url}/cancel`, {method: "POST", mode: "no-cors"}).then((response) => response.json()),
+        fetch(`${url}/cancel`, {method: "POST", mode: "no-cors"}).then((answer) => answer.json()),
     ];
     const outcomes = await Promise.allSettled(attempts);
-    document.body.innerHTML = `<form method="post" action="${url}/cancel"><button>Go</button></form>`;
+    document.body.innerHTML = `<form method="post" action="${url}/cancel"><button>Go`;
     return outcomes.map((outcome) => outcome.status);
 }"""
 
@@ -63,7 +63,7 @@ def test_a_stream_is_followed_and_drained(server, page):
 
 
 def test_a_failed_job_shows_its_error_and_users_markup_stays_text(server, page):
-    flags = [f"--job_name={HOSTILE}", "--api_key=open-sesame", "--experiments=enable_data_sampling"]
+    flags = [f"--job_name={HOSTILE}", "--shop_password=open-sesame", "--experiments=enable_data_sampling"]
     result = pipelines.failing(pipelines.in_process(server, *flags), HOSTILE, HOSTILE)
 
     def shows_as_text(selector):
@@ -77,7 +77,7 @@ def test_a_failed_job_shows_its_error_and_users_markup_stays_text(server, page):
     row.get_by_role("link").click()
     expect(page.locator(".error .cause")).to_contain_text("could not convert string to float")
     expect(page.locator(".error pre")).to_contain_text("in parse_price")
-    expect(page.locator(".error code")).to_have_text('{"item": "cake", "price": "free"}')
+    expect(page.locator(".error code")).to_have_text("{'item': 'cake', 'price': 'free'}")
     shows_as_text("h1")
     shows_as_text(".box.fault")
 
@@ -88,7 +88,7 @@ def test_a_failed_job_shows_its_error_and_users_markup_stays_text(server, page):
     tab(page, "samples")
     shows_as_text(".samples")
     tab(page, "options")
-    expect(page.get_by_role("row").filter(has_text="api_key")).to_contain_text("********")
+    expect(page.get_by_role("row").filter(has_text="shop_password")).to_contain_text("********")
     shows_as_text(".options")
     assert page.evaluate("window.hacked") is None
 

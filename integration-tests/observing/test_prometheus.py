@@ -26,7 +26,11 @@ def prometheus(server, folder):
     target = server.dashboard.removeprefix("http://")
     (folder / "prometheus.yml").write_text(config.replace("job-api:8074", target))
     (folder / "alerts.yml").write_text((SHIPPED / "alerts.yml").read_text().replace("5m", "1s"))
-    flags = ["--config.file=prometheus.yml", "--storage.tsdb.path=data", "--web.listen-address=127.0.0.1:0"]
+    flags = [
+        "--config.file=prometheus.yml",
+        "--storage.tsdb.path=data",
+        "--web.listen-address=127.0.0.1:0",
+    ]
 
     def query(expression):
         with contextlib.closing(http.client.HTTPConnection(*listener.laddr)) as connection:
@@ -37,7 +41,9 @@ def prometheus(server, folder):
 
     with psutil.Popen([program("prometheus"), *flags], cwd=folder) as process:
         try:
-            (listener,) = until(lambda: [s for s in process.net_connections() if s.status == "LISTEN"])
+            (listener,) = until(
+                lambda: [s for s in process.net_connections() if s.status == "LISTEN"]
+            )
             yield query
         finally:
             process.kill()
@@ -45,12 +51,16 @@ def prometheus(server, folder):
 
 def test_alerts_fire_for_a_stalled_watermark_and_a_failed_job(tmp_path):
     with running_server() as server, prometheus(server, tmp_path) as query:
-        stalled = pipelines.frozen_source(pipelines.in_test(server, "--streaming", f"--job_name={HOSTILE}\n"))
+        stalled = pipelines.frozen_source(
+            pipelines.in_test(server, "--streaming", f"--job_name={HOSTILE}\n")
+        )
         failed = pipelines.failing(pipelines.in_test(server))
         firing = 'ALERTS{{alertstate="firing", alertname="{}", {}}}'.format
 
         alerts = until(lambda: query(firing("GantryWatermarkStalled", 'transform="Read orders"')))
-        assert [(a["job_id"], a["job_name"]) for a in alerts] == [(stalled.job_id(), f"{HOSTILE}\n")]
+        assert [(a["job_id"], a["job_name"]) for a in alerts] == [
+            (stalled.job_id(), f"{HOSTILE}\n")
+        ]
         alerts = until(lambda: query(firing("GantryJobFailed", "")))
         assert [alert["job_id"] for alert in alerts] == [failed.job_id()]
         assert until(lambda: query('gantry_user_counter{namespace="count", name="read"} > 0'))

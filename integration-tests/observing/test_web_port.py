@@ -33,7 +33,11 @@ def test_requests_of_other_origins_are_refused(server):
     assert fetch(server, cancel, "POST", X_Gantry_Action="1") == (404, "there is no job 'nobody'")
     assert fetch(server, cancel, "POST")[0] == 403
     assert fetch(server, cancel)[0] == 405
-    for foreign in ({"Origin": "http://other.test"}, {"Origin": "null"}, {"Sec_Fetch_Site": "same-site"}):
+    for foreign in (
+        {"Origin": "http://other.test"},
+        {"Origin": "null"},
+        {"Sec_Fetch_Site": "same-site"},
+    ):
         assert fetch(server, cancel, "POST", X_Gantry_Action="1", **foreign)[0] == 403
         assert fetch(server, "/api/jobs", **foreign)[0] == 403
     assert fetch(server, "/", Sec_Fetch_Site="cross-site")[0] == 200

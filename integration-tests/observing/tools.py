@@ -8,7 +8,7 @@ import time
 
 from playwright.sync_api import expect, sync_playwright
 
-PATIENCE = 90
+PATIENCE = 30
 
 
 def program(name):

@@ -92,6 +92,13 @@ impl Options {
         self.texts("experiments").any(|experiment| experiment == name)
     }
 
+    /// Whether workers sample elements, if only those that fail.
+    pub fn samples_elements(&self) -> bool {
+        ["enable_data_sampling", "enable_always_on_exception_sampling"]
+            .iter()
+            .any(|name| self.has_experiment(name))
+    }
+
     /// Whether the job's own workers are threads of its submitter.
     pub fn is_loopback(&self) -> bool {
         ["environment_type", "default_environment_type"]

@@ -45,6 +45,7 @@ pub mod transform {
     pub const SDF_SPLIT_AND_SIZE_RESTRICTIONS: &str = "beam:transform:sdf_split_and_size_restrictions:v1";
     pub const SDF_TRUNCATE_SIZED_RESTRICTIONS: &str = "beam:transform:sdf_truncate_sized_restrictions:v1";
     pub const TESTSTREAM: &str = "beam:transform:teststream:v1";
+    pub const TO_STRING: &str = "beam:transform:to_string:v1";
     pub const WINDOW_INTO: &str = "beam:transform:window_into:v1";
 }
 

@@ -28,7 +28,9 @@ def _delay() -> float | None:
 @contextlib.contextmanager
 def shown(endpoint: str, job_id: str) -> Iterator[None]:
     finished = threading.Event()
-    thread = threading.Thread(target=_show, args=(endpoint, job_id, _delay(), finished), daemon=True)
+    thread = threading.Thread(
+        target=_show, args=(endpoint, job_id, _delay(), finished), daemon=True
+    )
     thread.start()
     try:
         yield

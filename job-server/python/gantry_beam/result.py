@@ -9,6 +9,7 @@ from apache_beam.portability.api import beam_job_api_pb2
 from apache_beam.runners.portability import portable_runner
 from apache_beam.runners.runner import PipelineState
 
+from gantry_beam import progress
 from gantry_beam.reconnect import PatientJobService
 
 
@@ -22,6 +23,8 @@ def _is_not_printed(entry: beam_job_api_pb2.JobMessagesResponse) -> bool:
 
 
 class GantryResult(portable_runner.PipelineResult):
+    endpoint: str
+
     @classmethod
     def replacing(
         cls, result: portable_runner.PipelineResult, shared: PatientJobService | None
@@ -47,7 +50,8 @@ class GantryResult(portable_runner.PipelineResult):
 
     def wait_until_finish(self, duration: float | None = None) -> Any:
         try:
-            return super().wait_until_finish(duration)
+            with progress.shown(self.endpoint, self._job_id):
+                return super().wait_until_finish(duration)
         except KeyboardInterrupt:
             self.cancel()
             raise

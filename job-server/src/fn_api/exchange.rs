@@ -106,7 +106,7 @@ impl Exchange {
             ..Default::default()
         };
         let call = Some(worker.call_as(instruction_id, Request::ProcessBundle(request)).boxed());
-        let sinks = worker.assignment.plan[descriptor].sinks;
+        let sinks = worker.assignment.plan.descriptors.get(descriptor.0).map_or(1, |planned| planned.sinks);
         Self { sender, chunks, embedded: VecDeque::new(), call, response: None, sinks, ended: HashSet::new() }
     }
 

@@ -2,6 +2,7 @@
 //!
 //! Every call carries a worker's secret id, which ties it to one job and one environment.
 
+mod descriptors;
 mod exchange;
 mod logging;
 mod provision;

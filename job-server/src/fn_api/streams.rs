@@ -6,6 +6,7 @@ use futures::stream::BoxStream;
 use futures::{Stream, StreamExt, future};
 use gantry_core::Error;
 use gantry_core::bundle::StateApi;
+use gantry_core::plan::Sdk;
 use gantry_core::state::entries;
 use gantry_proto::fn_api::beam_fn_control_server::BeamFnControl;
 use gantry_proto::fn_api::beam_fn_data_server::BeamFnData;
@@ -196,7 +197,8 @@ impl BeamFnWorkerStatus for Workers {
             }
         };
         tokio::spawn(worker.dead.clone().run_until_cancelled_owned(relay));
-        // Java waits for this stream to end before it tears down.
-        reply_until(&worker.dismissed, ReceiverStream::new(outbound))
+        // Java waits for this stream to end before it tears down. Python would reconnect.
+        let is_python = Sdk::of(Some(worker.environment())) == Sdk::Python;
+        reply_until(if is_python { &worker.dead } else { &worker.dismissed }, ReceiverStream::new(outbound))
     }
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use gantry_core::plan::{DescriptorId, EnvironmentId, Plan};
+use gantry_core::plan::{EnvironmentId, Plan};
 use gantry_core::{Error, Result};
 use gantry_proto::fn_api::instruction_request::Request;
 use gantry_proto::fn_api::instruction_response::Response;
@@ -50,7 +50,9 @@ pub struct Worker {
     pub url: String,
     pub setup: Setup,
     /// Starts its descriptor ids, because some SDKs fetch descriptors without a worker id.
-    descriptor_secret: String,
+    pub(super) descriptor_secret: String,
+    /// Descriptors that the plan does not have, by name. Their ids follow those of the plan.
+    pub(super) improvised: Mutex<Vec<(String, ProcessBundleDescriptor)>>,
     /// Closed once it gets no more tasks.
     pub tasks: TaskTracker,
     /// Boot programs send a crashed harness's output as a log.
@@ -88,6 +90,7 @@ impl Worker {
             url,
             setup,
             descriptor_secret: crate::secret() + "-",
+            improvised: Mutex::default(),
             tasks: TaskTracker::new(),
             last_error_logged: Mutex::default(),
             assignment,
@@ -108,17 +111,6 @@ impl Worker {
             metrics_by_short_id: Mutex::default(),
             awaited: Mutex::default(),
         }
-    }
-
-    pub(super) fn descriptor_id(&self, descriptor: DescriptorId) -> String {
-        format!("{}{}", self.descriptor_secret, descriptor.0)
-    }
-
-    pub(super) fn descriptor(&self, id: &str) -> Option<ProcessBundleDescriptor> {
-        let (Assignment { plan, environment, .. }, index) =
-            (&*self.assignment, id.strip_prefix(&self.descriptor_secret)?.parse().ok()?);
-        plan.descriptors.get::<usize>(index).filter(|descriptor| descriptor.environment == *environment)?;
-        Some(plan.bind_descriptor(DescriptorId(index), id.into(), &self.url))
     }
 
     /// Fails everything that waits for this worker, with `cause`.

@@ -39,8 +39,10 @@ impl Outline {
             let transform = pipeline.components.as_ref().and_then(|all| all.transforms.get(id));
             let Some(transform) = transform.filter(|_| visited.insert(id)) else { continue };
             let inner = if OPAQUE.contains(&transform.urn()) { &[][..] } else { &transform.subtransforms };
-            // Python wraps everything in a composite without a name.
-            let is_wrapper = transform.unique_name.is_empty() && !inner.is_empty();
+            // Python wraps everything in a composite with no name of its own.
+            let is_unnamed = transform.unique_name.is_empty() || transform.unique_name == *id;
+            let is_wrapper =
+                is_unnamed && !inner.is_empty() && std::slice::from_ref(id) == pipeline.root_transform_ids;
             let index = if is_wrapper { parent } else { parts.len() };
             unvisited.extend(inner.iter().rev().map(|child| (index, child)));
             if !is_wrapper {

@@ -6,6 +6,7 @@
 mod hot_keys;
 mod publish;
 mod samples;
+mod to_string;
 
 use std::collections::{BTreeMap, HashMap};
 use std::hash::{DefaultHasher, Hash, Hasher};

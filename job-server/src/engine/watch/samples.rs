@@ -10,11 +10,11 @@ use gantry_proto::fn_api::instruction_response::Response;
 use gantry_proto::fn_api::{SampleDataRequest, SampledElement};
 use gantry_proto::status::Sample;
 
+use super::to_string;
 use crate::fn_api::Worker;
 use crate::jobs::Job;
 use crate::status::words;
 
-const EXPERIMENTS: [&str; 2] = ["enable_data_sampling", "enable_always_on_exception_sampling"];
 const KEPT_FOR_EACH_TRANSFORM: usize = 5;
 const LONGEST_ELEMENT: usize = 2000;
 
@@ -23,20 +23,38 @@ struct Collection {
     /// Absent for one that the planner made up.
     producer: Option<String>,
     /// Its coder may differ from one stage to the next.
-    formats: Vec<Format>,
+    coders: Vec<(DescriptorId, String, Format)>,
+}
+
+impl Collection {
+    async fn show(&self, element: &[u8], worker: &Arc<Worker>) -> String {
+        if let Some(text) = self.coders.iter().find_map(|(_, _, format)| format.show(element)) {
+            return text;
+        }
+        for (stage, coder, _) in &self.coders {
+            if let Some(text) = to_string::ask(worker, *stage, coder, element).await {
+                return text;
+            }
+        }
+        preview::raw(element)
+    }
 }
 
 pub struct Sampler(HashMap<String, Collection>);
 
 impl Sampler {
     pub fn if_wanted(job: &Job, plan: &Plan) -> Option<Arc<Self>> {
-        EXPERIMENTS.iter().find(|name| job.options.has_experiment(name))?;
+        job.options.samples_elements().then_some(())?;
         let mut collections = HashMap::<String, Collection>::new();
         for index in 0..plan.descriptors.len() {
             let descriptor = plan.bind_descriptor(DescriptorId(index), String::new(), "");
             for (id, collection) in descriptor.pcollections {
                 let format = Format::of_coder(&collection.coder_id, &descriptor.coders);
-                collections.entry(id).or_default().formats.push(format);
+                collections.entry(id).or_default().coders.push((
+                    DescriptorId(index),
+                    collection.coder_id,
+                    format,
+                ));
             }
         }
         for part in job.outline().parts.iter().filter(|part| part.children.is_empty()) {
@@ -48,7 +66,7 @@ impl Sampler {
     }
 
     pub fn fetch_from_all<'a>(self: &Arc<Self>, workers: impl Iterator<Item = &'a Arc<Worker>>) {
-        for worker in workers {
+        for worker in workers.filter(|worker| worker.sampling.try_lock().is_ok()) {
             let (sampler, worker) = (self.clone(), worker.clone());
             tokio::spawn(async move { sampler.fetch(&worker).await });
         }
@@ -64,20 +82,19 @@ impl Sampler {
             return;
         };
         let (job, plan) = (&worker.assignment.job, &worker.assignment.plan);
-        let sample = |collection: &Collection, SampledElement { element, exception, .. }| {
-            let transform = match &exception {
-                Some(exception) => plan.transform_names.get(&exception.transform_id)?,
-                None => collection.producer.as_ref()?,
-            };
-            let shown = collection.formats.iter().find_map(|format| format.show(&element));
-            let shown = job.options.redact(shown.unwrap_or_else(|| preview::raw(&element)));
-            let element = words::clip(&shown, LONGEST_ELEMENT);
-            Some(Sample { transform: transform.clone(), has_failed: exception.is_some(), element })
-        };
         let mut fresh = Vec::new();
         for (id, list) in answer.element_samples {
             let Some(collection) = self.0.get(&id) else { continue };
-            fresh.extend(list.elements.into_iter().filter_map(|element| sample(collection, element)));
+            for SampledElement { element, exception, .. } in list.elements {
+                let transform = match &exception {
+                    Some(exception) => plan.transform_names.get(&exception.transform_id),
+                    None => collection.producer.as_ref(),
+                };
+                let Some(transform) = transform.cloned() else { continue };
+                let shown = job.options.redact(collection.show(&element, worker).await);
+                let element = words::clip(&shown, LONGEST_ELEMENT);
+                fresh.push(Sample { transform, has_failed: exception.is_some(), element });
+            }
         }
         if let Some(execution) = &mut *job.execution.lock() {
             fresh.into_iter().for_each(|sample| keep(&mut execution.samples, sample));
