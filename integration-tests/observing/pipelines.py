@@ -43,6 +43,8 @@ def measure(number):
     Metrics.counter("shop", "orders").inc()
     Metrics.distribution("shop", "sizes").update(number)
     Metrics.gauge("shop", "limit").set(7)
+    if number == 2:
+        logging.warning("Measured %s", HOSTILE)
     return number
 
 
@@ -72,8 +74,11 @@ def stuck(p, release):
 class _SlowCount(beam.DoFn):
     SEEN = userstate.CombiningValueStateSpec("seen", sum)
 
+    def __init__(self, seconds=0.003):
+        self.seconds = seconds
+
     def process(self, pair, seen=beam.DoFn.StateParam(SEEN)):
-        time.sleep(0.004)
+        time.sleep(self.seconds)
         seen.add(1)
 
 
@@ -88,7 +93,13 @@ def hot_keys(p):
         | "Group visits" >> beam.GroupByKey()
         | beam.MapTuple(lambda _, values: time.sleep(0.003 * len(list(values))))
     )
-    numbers | beam.WithKeys(str) | "Count evenly" >> beam.ParDo(_SlowCount())
+    numbers | beam.WithKeys(str) | "Count evenly" >> beam.ParDo(_SlowCount(0))
+    return p.run()
+
+
+def hot_stream(p):
+    pairs = p | Count(100) | beam.Map(lambda n: ("whale" if n % 4 else f"fish {n}", n))
+    pairs | "Count visits" >> beam.ParDo(_SlowCount(0.02))
     return p.run()
 
 
@@ -128,8 +139,8 @@ def straggler(p, release):
 
 
 def parse_price(row, note):
-    logging.warning("Parsing %s %s", row["item"], note)
-    return float(row["price"])
+    if row["price"] == "free":
+        raise ValueError(f"{row['item']} has no price {note}")
 
 
 def failing(p, name="Parse price", note=""):

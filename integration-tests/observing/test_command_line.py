@@ -80,7 +80,7 @@ def test_users_text_stays_text_and_secrets_are_masked(server):
     result = pipelines.failing(pipelines.in_process(server, *flags), HOSTILE, note)
     job = result.job_id()
     followed = server.command("logs", job, "--follow")
-    assert followed.stdout.count("Parsing cake <img") == 4 and "\\u{1b}[31m" in followed.stdout
+    assert "cake has no price <img" in followed.stdout and "\\u{1b}[31m" in followed.stdout
 
     for command in (["jobs"], ["status", job], ["logs", job], ["explain", job]):
         for form in ([], ["--json"]):
@@ -91,7 +91,7 @@ def test_users_text_stays_text_and_secrets_are_masked(server):
     assert "\x1b" not in server.log.read_text()
 
     status = ask(server, "status", job)
-    assert status["job"]["name"] == HOSTILE and "could not convert string" in status["error"]
+    assert status["job"]["name"] == HOSTILE and "cake has no price" in status["error"]
     assert status["options"]["shop_url"] == (
         "postgres://shop:********@db/sales?ssl=1&access_token=********"
     )
@@ -116,6 +116,23 @@ def test_a_stream_is_stopped_by_name(server, verb, state):
     assert finished.returncode == 0 and f"({result.job_id()}) is {state}" in finished.stdout
     again = server.command(verb, f"to-{verb}")
     assert again.returncode == 1 and f"already ended as {state}" in again.stderr
+
+
+def test_a_workers_log_is_followed_until_the_job_ends(server):
+    result = pipelines.stream(pipelines.in_process(server, "--streaming"))
+    command = [
+        BINARY,
+        "logs",
+        "-f",
+        "--search=measured",
+        f"--job-port={server.port}",
+        result.job_id(),
+    ]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as follower:
+        first = follower.stdout.readline()
+        result.cancel()
+        assert follower.stdout.read() == "" and follower.wait() == 0
+    assert " warning Measured <img src=x" in first and "\x1b" not in first
 
 
 def test_each_kind_of_trouble_has_its_exit_code(server, unanswered, tmp_path):

@@ -63,7 +63,11 @@ def test_a_stream_is_followed_and_drained(server, page):
 
 
 def test_a_failed_job_shows_its_error_and_users_markup_stays_text(server, page):
-    flags = [f"--job_name={HOSTILE}", "--shop_password=open-sesame", "--experiments=enable_data_sampling"]
+    flags = [
+        f"--job_name={HOSTILE}",
+        "--shop_password=open-sesame",
+        "--experiments=enable_data_sampling",
+    ]
     result = pipelines.failing(pipelines.in_process(server, *flags), HOSTILE, HOSTILE)
 
     def shows_as_text(selector):
@@ -75,15 +79,16 @@ def test_a_failed_job_shows_its_error_and_users_markup_stays_text(server, page):
     expect(row).to_contain_text("FAILED")
     shows_as_text("table")
     row.get_by_role("link").click()
-    expect(page.locator(".error .cause")).to_contain_text("could not convert string to float")
+    expect(page.locator(".error .cause")).to_contain_text("ValueError: cake has no price")
     expect(page.locator(".error pre")).to_contain_text("in parse_price")
     expect(page.locator(".error code")).to_have_text("{'item': 'cake', 'price': 'free'}")
     shows_as_text("h1")
     shows_as_text(".box.fault")
 
     tab(page, "logs")
-    page.get_by_placeholder("Search the log").fill("parsing CAKE")
-    expect(page.locator(".logs td pre")).to_have_count(4)
+    expect(page.locator(".logs")).to_contain_text("Retrying a bundle")
+    page.get_by_placeholder("Search the log").fill("FAILED 4 times")
+    expect(page.locator(".logs td pre")).to_have_count(1)
     shows_as_text(".logs td pre")
     tab(page, "samples")
     shows_as_text(".samples")

@@ -40,6 +40,12 @@ def test_hot_keys_are_named_with_their_transforms(server):
     assert "'Count visits' has a hot key: \"whale\"" in count and "'Group visits'" in group
 
 
+def test_a_hot_key_that_holds_a_stream_up_is_named_while_it_runs(server):
+    job = pipelines.hot_stream(pipelines.in_test(server, "--streaming")).job_id()
+    expected = "Problem: 'Count visits' has a hot key: \"whale\" has"
+    assert until(lambda: expected in server.command("status", job).stdout)
+
+
 def test_a_source_that_never_advances_its_watermark_is_named(server):
     result = pipelines.frozen_source(pipelines.in_test(server, "--streaming"))
     job = result.job_id()

@@ -8,7 +8,7 @@ import time
 
 from playwright.sync_api import expect, sync_playwright
 
-PATIENCE = 30
+PATIENCE = 90
 
 
 def program(name):

@@ -1,5 +1,5 @@
 //! Shows an encoded key or element to a person. Standard coders and Python's plain values are
-//! decoded. Anything else is shown as escaped bytes, and never run.
+//! decoded. Nothing is ever unpickled or run.
 
 use std::collections::BTreeMap;
 
@@ -96,10 +96,15 @@ impl Format {
                 let bytes = wire::prefixed(input).ok()?;
                 let decoded = match **value {
                     Self::Unknown => whole(bytes, |input| python(input, false, DEEPEST)),
-                    Self::Text => None,
+                    Self::Text => Some(raw(bytes)),
                     _ => value.show(bytes),
                 };
-                decoded.unwrap_or_else(|| raw(bytes))
+                decoded.or_else(|| {
+                    str::from_utf8(bytes)
+                        .ok()
+                        .filter(|text| !text.contains(char::is_control))
+                        .map(|_| raw(bytes))
+                })?
             }
             Self::Unknown => python(input, true, DEEPEST)?,
         })

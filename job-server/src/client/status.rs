@@ -1,5 +1,7 @@
 //! `gantry status` and `gantry metrics`.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use gantry_proto::status::{JobStatus, Sample, Stage, UserMetric};
 
@@ -58,16 +60,22 @@ fn describe(status: &JobStatus) -> String {
         let heads = ["STAGE", "DONE", "ELEMENTS", "RATE", "BACKLOG", "BUSY", "LAG", "HELD BY", "STARTS AT"];
         let does_work = |stage: &&Stage| stage.language.is_some() || stage.kind == "group";
         sections.push(table(heads, execution.stages.iter().filter(does_work).map(stage_row)));
-        let sample = |sample: &Sample| {
-            let verb = if sample.has_failed { "failed on" } else { "put out" };
-            [sample.transform.clone(), format!("{verb} {}", sample.element)]
-        };
-        if !execution.samples.is_empty() {
-            sections.push(table(["TRANSFORM", "SAMPLE"], execution.samples.iter().map(sample)));
+        let last_samples: BTreeMap<_, _> = execution
+            .samples
+            .iter()
+            .map(|sample| ((!sample.has_failed, &sample.transform), sample))
+            .collect();
+        if !last_samples.is_empty() {
+            sections.push(table(["TRANSFORM", "LAST SAMPLE"], last_samples.into_values().map(sample_row)));
         }
     }
     let sections = sections.iter().map(|section| section.trim_end()).filter(|section| !section.is_empty());
     sections.collect::<Vec<_>>().join("\n\n")
+}
+
+fn sample_row(sample: &Sample) -> [String; 2] {
+    let verb = if sample.has_failed { "failed on" } else { "put out" };
+    [sample.transform.clone(), format!("{verb} {}", sample.element)]
 }
 
 fn stage_row(stage: &Stage) -> [String; 9] {

@@ -47,16 +47,18 @@ fn lacks_workers(stage: &Stage, execution: &Execution) -> bool {
     stage.language.as_ref().is_some_and(|own| execution.workers.iter().all(|worker| worker.language != *own))
 }
 
+fn has_lasting_backlog(stage: &Stage) -> bool {
+    let backlogs = stage.plots.iter().flat_map(|plots| plots.backlog_elements.iter().rev());
+    backlogs.take_while(|elements| **elements > 0.0).count() as f64 >= PATIENCE
+}
+
 fn no_workers(stage: &Stage, execution: &Execution) -> Option<Finding> {
-    let backlogs = &stage.plots.as_ref()?.backlog_elements;
-    let has_waited = backlogs.iter().rev().take_while(|elements| **elements > 0.0).count() as f64 >= PATIENCE;
-    (execution.is_running && lacks_workers(stage, execution) && (has_waited || stalled_hold(stage).is_some()))
-        .then(|| {
-            let (name, language) = (&stage.name, stage.language());
-            let text =
-                format!("'{name}' has work, but no {language} worker is connected. The log may say why.");
-            problem("no_workers", stage, name, text)
-        })
+    let has_waited = has_lasting_backlog(stage) || stalled_hold(stage).is_some();
+    (execution.is_running && lacks_workers(stage, execution) && has_waited).then(|| {
+        let (name, language) = (&stage.name, stage.language());
+        let text = format!("'{name}' has work, but no {language} worker is connected. The log may say why.");
+        problem("no_workers", stage, name, text)
+    })
 }
 
 fn hot_key(stage: &Stage, execution: &Execution) -> Option<Finding> {
@@ -65,13 +67,20 @@ fn hot_key(stage: &Stage, execution: &Execution) -> Option<Finding> {
     let is_slowed = |other: &&Stage| {
         other.id == stage.id || (stage.language.is_none() && other.inputs.contains(&stage.id))
     };
-    let busy: f64 = execution.stages.iter().filter(is_slowed).map(|stage| stage.busy_seconds).sum();
-    (busy >= WORTH_SPREADING).then(|| {
+    let slowed = || execution.stages.iter().filter(is_slowed);
+    (slowed().map(|stage| stage.busy_seconds).sum::<f64>() >= WORTH_SPREADING).then(|| {
         let (name, key, share) = (&stage.name, &hot.key, percent(hot.share));
         let text = format!(
             "'{name}' has a hot key: {key} has {share} of its input, and one worker gets all of a key."
         );
-        problem("hot_key", stage, name, text)
+        // A stream that keeps up can live with one.
+        let is_behind = |stage: &Stage| {
+            has_lasting_backlog(stage) || stage.running.iter().any(|bundle| bundle.seconds >= PATIENCE)
+        };
+        Finding {
+            is_problem: stage.is_bounded || slowed().any(is_behind),
+            ..problem("hot_key", stage, name, text)
+        }
     })
 }
 

@@ -59,12 +59,9 @@ pub fn user_metrics(job: &Job) -> Vec<pb::UserMetric> {
 }
 
 fn outlined(job: &Job) -> JobStatus {
-    let (summary, execution) = (summary(job), job.execution.lock().clone());
-    JobStatus {
-        job: Some(summary),
-        error: job.error(),
-        findings: execution.as_ref().map(findings::of_stages).unwrap_or_default(),
-        execution,
-        ..JobStatus::default()
-    }
+    let (summary, error, execution) = (summary(job), job.error(), job.execution.lock().clone());
+    let mut findings = execution.as_ref().map(findings::of_stages).unwrap_or_default();
+    // The error already tells of them.
+    findings.retain(|finding| error.is_none() || finding.kind != "retries");
+    JobStatus { job: Some(summary), error, findings, execution, ..JobStatus::default() }
 }

@@ -13,6 +13,8 @@ use tokio::time::Instant;
 
 const HOT_SHARE: f64 = 0.2;
 const FEWEST_ELEMENTS: f64 = 200.0;
+/// Or shards that are about even would be probed in turns.
+const CLEAR_LEAD: f64 = 1.25;
 const PROBE_INTERVAL: Duration = Duration::from_secs(5);
 const PROBED_BLOCKS: usize = 8;
 const HALF_LIFE: Duration = Duration::from_secs(60);
@@ -61,7 +63,8 @@ impl KeyLoad {
             .filter(|shard| !shard.blocks.is_empty())
             .max_by(|a, b| load(a.id).total_cmp(&load(b.id)))?;
         let is_due = self.probed.is_none_or(|(shard, when)| {
-            load(heaviest.id) > load(shard) || (shard == heaviest.id && now - when >= PROBE_INTERVAL)
+            load(heaviest.id) > load(shard) * CLEAR_LEAD
+                || (shard == heaviest.id && now - when >= PROBE_INTERVAL)
         });
         if !is_due || load(heaviest.id) < FEWEST_ELEMENTS.max(self.total * HOT_SHARE) {
             return None;

@@ -2,12 +2,18 @@
 
 const POLL_MILLIS = 2000;
 
+const nodes = (children) =>
+  children
+    .flat(Infinity)
+    .filter((child) => child != null && child !== false)
+    .map((child) => (child instanceof Node ? child : new Text(child)));
+
 function fill(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
-    if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
+    if (name.startsWith("on")) element[name] = value;
     else if (value != null && value !== false) element.setAttribute(name, value);
   }
-  element.append(...children.flat(Infinity).filter((child) => child != null && child !== false));
+  element.append(...nodes(children));
   return element;
 }
 
@@ -16,10 +22,20 @@ export const html = (tag, attributes = {}, ...children) => fill(document.createE
 export const svg = (tag, attributes = {}, ...children) =>
   fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
-/** Replaces an element's content only if it would differ, which spares selections and repaints. */
+function patch(node, fresh) {
+  if (node.nodeName !== fresh.nodeName) return node.replaceWith(fresh);
+  if (node.nodeType === Node.TEXT_NODE) return node.data === fresh.data || (node.data = fresh.data);
+  for (const name of node.getAttributeNames()) if (!fresh.hasAttribute(name)) node.removeAttribute(name);
+  for (const { name, value } of fresh.attributes) if (node.getAttribute(name) !== value) node.setAttribute(name, value);
+  node.onclick = fresh.onclick;
+  show(node, [...fresh.childNodes]);
+}
+
+/** Changes only what differs, so that a refresh spoils no click, selection or scroll position. */
 export function show(element, ...children) {
-  const fresh = fill(element.cloneNode(false), {}, children);
-  if (!fresh.isEqualNode(element)) element.replaceChildren(...fresh.childNodes);
+  const [old, fresh] = [[...element.childNodes], nodes(children)];
+  fresh.forEach((node, index) => (old[index] ? patch(old[index], node) : element.append(node)));
+  old.slice(fresh.length).forEach((node) => node.remove());
 }
 
 /** Each column is a heading, a function from row to cell, and perhaps a class. */
@@ -67,5 +83,5 @@ export function duration(seconds) {
   if (days) return `${days}d ${hours}h`;
   if (hours) return `${hours}h ${minutes}m`;
   if (minutes) return `${minutes}m ${rest}s`;
-  return seconds < 10 ? `${seconds.toFixed(1)}s` : `${rest}s`;
+  return seconds < 9.95 ? `${seconds.toFixed(1)}s` : `${Math.max(rest, 10)}s`;
 }

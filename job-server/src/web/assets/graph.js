@@ -4,7 +4,8 @@ import { complain, count, duration, html, request, show, svg } from "./common.js
 import { colour, doesWork, stageCard } from "./stages.js";
 
 const [LABEL_CHARACTERS, MOST_STRIPES, MOST_CARDS] = [24, 12, 12];
-const [LEAST_FITTED_ZOOM, ZOOM_STEP] = [0.75, 1.25];
+const [LEAST_FITTED_ZOOM, ZOOM_STEP] = [0.68, 1.25];
+const MARGIN = 200;
 
 const clip = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
 
@@ -21,14 +22,14 @@ function stagesOf(transform, { execution }) {
   return transform.stages.map((id) => execution.stages[id]).filter(doesWork);
 }
 
-function figures(transform, stages) {
+function figures(transform, stages, { execution }) {
   const languages = [...new Set(stages.map((stage) => stage.language).filter(Boolean))].join("+");
   const place = stages.length === 1 ? `stage ${stages[0].id}` : stages.length > 1 && `${stages.length} stages`;
   const amounts = [
     transform.elements_out != null && `${count(transform.elements_out)} out`,
-    transform.seconds > 0 && duration(transform.seconds),
+    transform.seconds >= 0.05 && duration(transform.seconds),
   ];
-  return [[place, languages], amounts].map((parts) => parts.filter(Boolean).join(" · "));
+  return [[place, languages || (execution && "in the server")], amounts].map((parts) => parts.filter(Boolean).join(" · "));
 }
 
 export function graphTab(element, path) {
@@ -46,7 +47,7 @@ export function graphTab(element, path) {
     const [stripes, place, amounts] = [svg("g"), svg("text", { class: "figures", x: 14, y: 42 }), svg("text", { class: "figures", x: width - 8, y: 42, "text-anchor": "end" })];
     const face = svg(
       "g",
-      { tabindex: 0, role: "button", "aria-label": name, onclick: choose, onkeydown: (event) => event.key === "Enter" && choose() },
+      { tabindex: 0, role: "button", "aria-label": name, onclick: choose, onkeydown: (event) => void (event.key === "Enter" && choose()) },
       svg("title", {}, name),
       svg("rect", { width, height, rx: 6 }),
       svg("text", { class: "label", x: 14, y: 22 }, clip(label, LABEL_CHARACTERS)),
@@ -62,7 +63,7 @@ export function graphTab(element, path) {
       const shown = stages.slice(0, MOST_STRIPES);
       const stripe = (stage, at) => svg("rect", { class: colour(stage.id), x: 3, y: 4 + (at * (height - 8)) / shown.length, width: 5, height: (height - 8) / shown.length });
       show(stripes, shown.map(stripe));
-      figures(transform, stages).forEach((text, at) => show([place, amounts][at], text));
+      figures(transform, stages, status).forEach((text, at) => show([place, amounts][at], text));
     });
     return svg("g", { transform: `translate(${x} ${y})` }, face, inside && drawing(inside));
   }
@@ -79,9 +80,13 @@ export function graphTab(element, path) {
     const { scrollLeft, scrollTop } = canvas;
     canvas.replaceChildren(picture);
     resize(zoom);
-    canvas.scrollTo(ticket === 1 ? (canvas.scrollWidth - canvas.clientWidth) / 2 : scrollLeft, scrollTop);
+    canvas.scrollTo(scrollLeft, scrollTop);
     update();
-    canvas.querySelector(".selected")?.scrollIntoView({ block: "nearest", inline: "nearest" });
+    // A box that is taller than the view is shown from its title.
+    const { left, top, bottom } = (canvas.querySelector(".selected") ?? canvas.querySelector(".box") ?? picture).getBoundingClientRect();
+    const view = canvas.getBoundingClientRect();
+    if (left < view.left || left > view.right - MARGIN) canvas.scrollBy(left - view.left - MARGIN, 0);
+    if (top < view.top || Math.min(bottom, top + MARGIN) > view.bottom) canvas.scrollBy(0, top - view.top - MARGIN);
   }
 
   /** Without a zoom that the user chose, it fits the width for as long as the text stays readable. */
@@ -108,7 +113,7 @@ export function graphTab(element, path) {
     updaters.forEach((updater) => updater([...atFault, ...failed.map(({ name }) => name)]));
     const transform = status.transforms[selected];
     const all = status.execution?.stages.filter(doesWork) ?? [];
-    const stages = transform ? stagesOf(transform, status) : all.toSorted((a, b) => b.busy_seconds - a.busy_seconds);
+    const stages = (transform ? stagesOf(transform, status) : all).toSorted((a, b) => b.busy_seconds - a.busy_seconds);
     show(details, html("h2", {}, transform?.name ?? "The busiest stages"), stages.slice(0, MOST_CARDS).map(stageCard));
   }
 

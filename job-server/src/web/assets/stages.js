@@ -15,7 +15,8 @@ function plot(points = []) {
 const plotted = (points, text) => html("span", { class: "plotted" }, text, plot(points));
 export const colour = (id) => `colour${id % STAGE_COLOURS}`;
 const chip = (stage) => html("span", { class: `chip ${colour(stage.id)}` }, stage.id);
-const runsIn = (stage) => `${stage.kind}${stage.language ? ` in ${stage.language}` : ""}`;
+const runsIn = ({ kind, language, transforms }) =>
+  `${kind} in ${language ?? "the server"}${transforms.length > 1 ? `, ${transforms.length} steps fused` : ""}`;
 
 function progress(stage) {
   if (stage.is_done) return "done";
@@ -42,7 +43,8 @@ export function stageCard(stage) {
   return html(
     "div",
     { class: "stage" },
-    html("h3", {}, chip(stage), ` ${runsIn(stage)}`, stage.transforms.length > 1 && `, ${stage.transforms.length} steps fused`),
+    html("h3", {}, chip(stage), ` ${stage.name}`),
+    html("div", { class: "faint" }, runsIn(stage)),
     html("dl", {}, measures.map(([head, value]) => [html("dt", {}, head), html("dd", {}, value)])),
     remarks(stage),
   );
@@ -53,7 +55,7 @@ export const doesWork = (stage) => stage.language != null || stage.kind === "gro
 export function stagesTab(element) {
   const name = (stage) => [
     html("div", { title: stage.transforms.join("\n") }, stage.name),
-    html("div", { class: "faint" }, runsIn(stage), stage.transforms.length > 1 && `, with ${stage.transforms.length - 1} more`),
+    html("div", { class: "faint" }, runsIn(stage)),
     remarks(stage),
   ];
   const columns = [["Stage", chip], ["Starts at", name, "name"], ...MEASURES];
