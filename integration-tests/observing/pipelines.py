@@ -9,6 +9,7 @@ from apache_beam.metrics import Metrics
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.testing.test_stream import TestStream
 from apache_beam.transforms import userstate, window
+from apache_beam.transforms.timeutil import TimeDomain
 from apache_beam.utils.timestamp import Duration
 
 from support.pipelines import Count, EndlessOffsets, pipeline
@@ -122,6 +123,27 @@ def frozen_source(p):
         | beam.WithKeys(lambda number: number)
         | "Join" >> beam.GroupByKey()
     )
+    return p.run()
+
+
+class _FarTimer(beam.DoFn):
+    LATER = userstate.TimerSpec("later", TimeDomain.REAL_TIME)
+
+    def process(self, pair, later=beam.DoFn.TimerParam(LATER)):
+        later.set(time.time() + 86400)
+
+    @userstate.on_timer(LATER)
+    def remind(self):
+        pass
+
+
+def held_back(p):
+    """The source moves on. One branch has a timer, and the other a side input that never comes."""
+    numbers = p | Count(1)
+    first = numbers | beam.Filter(lambda number: number == 0) | beam.WithKeys("key")
+    first | "Remind" >> beam.ParDo(_FarTimer())
+    rates = beam.pvalue.AsList(numbers | "Rates" >> beam.Filter(lambda _: False))
+    numbers | "Convert" >> beam.Map(lambda number, _: number, rates)
     return p.run()
 
 

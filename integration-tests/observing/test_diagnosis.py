@@ -1,9 +1,12 @@
 """``gantry status`` names the transform at fault."""
 
 import pytest
+from apache_beam.transforms.environments import ExternalEnvironment
 
 from observing import pipelines
 from observing.tools import ask, finding, until
+from support import protos
+from support.pool import idle_pool
 
 
 def problems(finished):
@@ -58,6 +61,22 @@ def test_a_source_that_never_advances_its_watermark_is_named(server):
     stages = ask(server, "status", job)["execution"]["stages"]
     holds = {stage["name"]: stage["hold"] for stage in stages}
     assert holds["Read orders"]["cause"] == "source" and holds["Join"]["cause"] == "upstream"
+
+
+def test_a_timer_a_side_input_and_missing_workers_are_named(server):
+    held = pipelines.held_back(pipelines.in_test(server, "--streaming")).job_id()
+    with idle_pool() as pool:
+        proto = protos.small_proto(ExternalEnvironment(pool.address))
+        unserved = protos.run(server, protos.prepare(server, proto, num_workers=1))
+        assert "worker is connected" in finding(server, unserved, "no_workers")[0]["text"]
+        server.command("cancel", unserved)
+
+    def is_blamed(transform, cause):
+        found = finding(server, held, "watermark")
+        return any(one["transform"] == transform and cause in one["text"] for one in found)
+
+    until(lambda: is_blamed("Remind", "a timer that has not fired"))
+    until(lambda: is_blamed("Convert", "waits for a side input"))
 
 
 def test_a_straggler_is_named(server, tmp_path):
