@@ -45,6 +45,7 @@ pub mod transform {
     pub const SDF_SPLIT_AND_SIZE_RESTRICTIONS: &str = "beam:transform:sdf_split_and_size_restrictions:v1";
     pub const SDF_TRUNCATE_SIZED_RESTRICTIONS: &str = "beam:transform:sdf_truncate_sized_restrictions:v1";
     pub const TESTSTREAM: &str = "beam:transform:teststream:v1";
+    pub const TO_STRING: &str = "beam:transform:to_string:v1";
     pub const WINDOW_INTO: &str = "beam:transform:window_into:v1";
 }
 
@@ -123,6 +124,8 @@ pub mod metric {
     pub const DATA_CHANNEL_READ_INDEX: &str = "beam:metric:data_channel:read_index:v1";
     pub const DISTRIBUTION_INT64: &str = "beam:metric:user:distribution_int64:v1";
     pub const ELEMENT_COUNT: &str = "beam:metric:element_count:v1";
+    pub const EXECUTION_TIME_PREFIX: &str = "beam:metric:pardo_execution_time:";
+    pub const USER_PREFIX: &str = "beam:metric:user:";
     pub const LATEST_INT64: &str = "beam:metric:user:latest_int64:v1";
     pub const WORK_COMPLETED: &str = "beam:metric:ptransform_progress:completed:v1";
     pub const WORK_REMAINING: &str = "beam:metric:ptransform_progress:remaining:v1";

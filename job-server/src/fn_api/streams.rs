@@ -6,6 +6,7 @@ use futures::stream::BoxStream;
 use futures::{Stream, StreamExt, future};
 use gantry_core::Error;
 use gantry_core::bundle::StateApi;
+use gantry_core::plan::Sdk;
 use gantry_core::state::entries;
 use gantry_proto::fn_api::beam_fn_control_server::BeamFnControl;
 use gantry_proto::fn_api::beam_fn_data_server::BeamFnData;
@@ -180,23 +181,24 @@ impl BeamFnWorkerStatus for Workers {
         let (requests, outbound) = mpsc::channel(1);
         let relay = async move {
             let mut responses = std::pin::pin!(received(request));
-            let mut waiting = None;
+            let mut waiting: Vec<oneshot::Sender<String>> = Vec::new();
             loop {
                 tokio::select! {
                     Some(asker) = askers.recv() => {
-                        waiting = Some(asker);
+                        waiting.retain(|earlier| !earlier.is_closed());
+                        waiting.push(asker);
                         let _ = requests.try_send(pb::WorkerStatusRequest { id: Worker::new_instruction_id() });
                     }
-                    response = responses.next() => match (response, waiting.take()) {
-                        (Some(response), Some(asker)) => drop(asker.send(response.status_info + &response.error)),
-                        (Some(_), None) => {}
-                        (None, _) => return,
-                    },
+                    response = responses.next() => {
+                        let Some(status) = response.map(|answer| answer.status_info + &answer.error) else { return };
+                        waiting.drain(..).for_each(|asker| _ = asker.send(status.clone()));
+                    }
                 }
             }
         };
         tokio::spawn(worker.dead.clone().run_until_cancelled_owned(relay));
-        // Java waits for this stream to end before it tears down.
-        reply_until(&worker.dismissed, ReceiverStream::new(outbound))
+        // Java waits for this stream to end before it tears down. Python would reconnect.
+        let is_python = Sdk::of(Some(worker.environment())) == Sdk::Python;
+        reply_until(if is_python { &worker.dead } else { &worker.dismissed }, ReceiverStream::new(outbound))
     }
 }

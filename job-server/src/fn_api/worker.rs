@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use gantry_core::plan::{DescriptorId, EnvironmentId, Plan};
+use gantry_core::plan::{EnvironmentId, Plan};
 use gantry_core::{Error, Result};
 use gantry_proto::fn_api::instruction_request::Request;
 use gantry_proto::fn_api::instruction_response::Response;
@@ -20,6 +20,8 @@ use super::exchange::Inbox;
 use crate::artifacts::Artifact;
 use crate::environments::Setup;
 use crate::jobs::Job;
+
+const STATUS_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// What the workers of one environment of one job may see.
 pub struct Assignment {
@@ -48,7 +50,9 @@ pub struct Worker {
     pub url: String,
     pub setup: Setup,
     /// Starts its descriptor ids, because some SDKs fetch descriptors without a worker id.
-    descriptor_secret: String,
+    pub(super) descriptor_secret: String,
+    /// Descriptors that the plan does not have, by name. Their ids follow those of the plan.
+    pub(super) improvised: Mutex<Vec<(String, ProcessBundleDescriptor)>>,
     /// Closed once it gets no more tasks.
     pub tasks: TaskTracker,
     /// Boot programs send a crashed harness's output as a log.
@@ -64,6 +68,8 @@ pub struct Worker {
     pub(super) dead: CancellationToken,
     cause_of_death: OnceLock<String>,
     pub has_done_work: AtomicBool,
+    /// Held while its sampled elements are fetched.
+    pub sampling: tokio::sync::Mutex<()>,
     control: mpsc::UnboundedSender<InstructionRequest>,
     /// Each message comes with the id of its bundle.
     pub(super) data: mpsc::Sender<(String, Elements)>,
@@ -84,6 +90,7 @@ impl Worker {
             url,
             setup,
             descriptor_secret: crate::secret() + "-",
+            improvised: Mutex::default(),
             tasks: TaskTracker::new(),
             last_error_logged: Mutex::default(),
             assignment,
@@ -95,6 +102,7 @@ impl Worker {
             dead,
             cause_of_death: OnceLock::new(),
             has_done_work: AtomicBool::new(false),
+            sampling: Default::default(),
             control,
             data,
             unclaimed: Mutex::new(Unclaimed { control: Some(control_out), data: Some(data_out) }),
@@ -103,17 +111,6 @@ impl Worker {
             metrics_by_short_id: Mutex::default(),
             awaited: Mutex::default(),
         }
-    }
-
-    pub(super) fn descriptor_id(&self, descriptor: DescriptorId) -> String {
-        format!("{}{}", self.descriptor_secret, descriptor.0)
-    }
-
-    pub(super) fn descriptor(&self, id: &str) -> Option<ProcessBundleDescriptor> {
-        let (Assignment { plan, environment, .. }, index) =
-            (&*self.assignment, id.strip_prefix(&self.descriptor_secret)?.parse().ok()?);
-        plan.descriptors.get::<usize>(index).filter(|descriptor| descriptor.environment == *environment)?;
-        Some(plan.bind_descriptor(DescriptorId(index), id.into(), &self.url))
     }
 
     /// Fails everything that waits for this worker, with `cause`.
@@ -184,9 +181,17 @@ impl Worker {
         }
     }
 
-    pub(super) async fn status(&self) -> Option<String> {
+    /// What it says of itself, which includes its threads' stacks, or why it says nothing.
+    pub async fn stacks(&self) -> String {
+        let Some(requests) = self.status_requests.get() else {
+            return "This worker does not offer Beam's status API.".into();
+        };
         let (sender, status) = oneshot::channel();
-        self.status_requests.get()?.try_send(sender).ok()?;
-        tokio::time::timeout(Duration::from_secs(5), status).await.ok()?.ok()
+        let ask = async { requests.send(sender).await.ok().and(status.await.ok()) };
+        let Ok(Some(status)) = tokio::time::timeout(STATUS_TIMEOUT, ask).await else {
+            return format!("This worker did not answer within {STATUS_TIMEOUT:?}.");
+        };
+        let status = status.replace(&self.descriptor_secret, "").replace(&self.secret, &self.name);
+        self.assignment.job.options.redact(status)
     }
 }
