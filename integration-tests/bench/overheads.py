@@ -1,6 +1,6 @@
 """What Gantry itself costs: to start, for each stage, and as a share of a job's CPU time."""
 
-import resource
+import math
 import statistics
 import sys
 import tempfile
@@ -72,18 +72,28 @@ def small_stage():
 
 
 def share_of_cpu():
-    """Forked workers are nobody's children, so this job runs on a shared server."""
+    """Of the whole machine's, because forked workers are nobody's children."""
 
-    def children_cpu():
-        usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-        return usage.ru_utime + usage.ru_stime
+    def busy_seconds():
+        times = psutil.cpu_times()
+        return times.user + times.system + times.softirq
 
-    size, before = catalog.size_of("join", "python", 2), children_cpu()
-    with running_server() as server, tempfile.TemporaryDirectory() as folder:
-        programs.run(*contenders.command("python", "join", size, folder, server.process_flags()))
-        assert int(Path(folder, "total").read_text()) == catalog.TOTALS["join"](size)
-        own = sum(psutil.Process(server.process.pid).cpu_times()[:2])
-    print(f"The server's share of a join's CPU: {own / (children_cpu() - before):.1%}", flush=True)
+    def share(flags):
+        with tempfile.TemporaryDirectory() as folder:
+            command = contenders.command("python", "join", size, folder, flags)
+            watch, before = batch.ServerWatch(), busy_seconds()
+            batch.timed(command, math.inf, watch)
+            assert int(Path(folder, "total").read_text()) == catalog.TOTALS["join"](size)
+            return 100 * watch.cpu / (busy_seconds() - before)
+
+    def shared():
+        with running_server() as server:
+            return share(server.process_flags())
+
+    size = catalog.size_of("join", "python", 2)
+    private = [share(contenders.PYTHON["Gantry"].flags) for _ in range(3)]
+    print(f"A private server's share of a join's CPU: {summary(private, '%')}")
+    print(f"A shared server's: {summary([shared() for _ in range(3)], '%')}", flush=True)
 
 
 def shuffle():
