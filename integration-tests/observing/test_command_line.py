@@ -8,8 +8,8 @@ from xml.etree import ElementTree
 import pytest
 from apache_beam.portability import common_urns
 from apache_beam.portability.api import beam_runner_api_pb2 as api
+from apache_beam.transforms.environments import ProcessEnvironment
 
-from gantry_beam.environment import SubmitterEnvironment
 from observing import pipelines
 from observing.pipelines import HOSTILE
 from observing.tools import ask, program, until
@@ -23,7 +23,10 @@ def gantry(*arguments, **variables):
 
 
 def save(p, file, *artifacts):
-    environment = SubmitterEnvironment(artifacts=artifacts)
+    worker = file.with_name("worker")
+    worker.write_text(f'#!/bin/sh\nexec {sys.executable} -m gantry_beam.worker "$@"\n')
+    worker.chmod(0o755)
+    environment = ProcessEnvironment(str(worker), artifacts=artifacts)
     file.write_bytes(p.to_runner_api(default_environment=environment).SerializeToString())
     return str(file)
 
