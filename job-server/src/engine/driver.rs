@@ -6,13 +6,12 @@ use std::time::Duration;
 
 use gantry_core::plan::{EnvironmentId, NodeId, Plan};
 use gantry_core::scheduler::{Action, Scheduler, SplitRequest};
-use gantry_core::store::Checkpoint;
 use gantry_core::task::{Task, TaskId, WorkerId};
 use gantry_proto::status::Execution;
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
-use tokio::time::{Instant, MissedTickBehavior, timeout};
+use tokio::time::{Instant, MissedTickBehavior};
 
 use super::checkpoints::Checkpoints;
 use super::crew::{self, LoadMeter};
@@ -23,20 +22,18 @@ use super::watch::{Ledger, PUBLISH_INTERVAL, Sampler};
 use super::{Engine, Submission, internal_error, offload, wall_clock};
 use crate::artifacts::packages;
 use crate::fn_api::{Assignment, Worker};
-use crate::jobs::{CopyOrder, Ending, Job, State};
+use crate::jobs::{Ending, Job, State};
 use crate::status::planned;
 
 /// How long DoFns get to tear down, after a job that ran to its end and after one that did not.
 pub const FULL_GRACE: Duration = Duration::from_secs(30);
 const SHORT_GRACE: Duration = Duration::from_millis(500);
-/// How long a stream that is about to stop may go on with what it has read, to have less to redo.
-const SETTLING_TIME: Duration = Duration::from_secs(2);
 
 pub struct Driver {
     engine: Arc<Engine>,
     pub(super) job: Arc<Job>,
     pub(super) plan: Arc<Plan>,
-    context: Arc<Context>,
+    pub(super) context: Arc<Context>,
     pub(super) scheduler: Scheduler,
     pub(super) checkpoints: Checkpoints,
     pub(super) ledger: Ledger,
@@ -44,7 +41,7 @@ pub struct Driver {
     pub(super) workers: HashMap<WorkerId, Arc<Worker>>,
     pub(super) running: HashMap<TaskId, (NodeId, mpsc::UnboundedSender<SplitRequest>)>,
     /// A task outlives its commit while its bundle is being finalized.
-    tasks: JoinSet<()>,
+    pub(super) tasks: JoinSet<()>,
     crews: JoinSet<()>,
     /// One for each environment.
     meters: Vec<Arc<Mutex<LoadMeter>>>,
@@ -165,7 +162,7 @@ impl Driver {
     }
 
     /// Starts whatever can start. Returns when to do so again if nothing happens before.
-    fn dispatch(&mut self) -> Option<Instant> {
+    pub(super) fn dispatch(&mut self) -> Option<Instant> {
         let now = wall_clock();
         for action in self.scheduler.poll(now) {
             match action {
@@ -195,7 +192,7 @@ impl Driver {
     }
 
     /// Waits for something to happen, and then handles all that has. Safe to cancel.
-    async fn handle_events(&mut self, deadline: Option<Instant>) -> Result<(), String> {
+    pub(super) async fn handle_events(&mut self, deadline: Option<Instant>) -> Result<(), String> {
         let is_saving = self.checkpoints.is_saving();
         tokio::select! {
             biased;
@@ -223,10 +220,9 @@ impl Driver {
         if let Some(probe) = self.ledger.started(&task) {
             let (context, node) = (self.context.clone(), task.node);
             self.tasks.spawn_blocking(move || {
-                probe
-                    .top_key(&context.plan[node].input)
-                    .into_iter()
-                    .for_each(|top| context.report(Event::Probed(node, top)))
+                if let Some(top) = probe.top_key(&context.plan[node].input) {
+                    context.report(Event::Probed(node, top));
+                }
             });
         }
         let worker = task.worker.map(|id| self.workers[&id].clone());
@@ -235,53 +231,5 @@ impl Driver {
             tasks::run(context, task, worker, split_requests).await;
             drop(occupies);
         });
-    }
-
-    fn start_checkpoint(&mut self) {
-        self.checkpoints.start(|| {
-            let mut checkpoint = self.scheduler.checkpoint();
-            checkpoint.manifest.metrics = self.job.metrics.lock().committed();
-            checkpoint
-        });
-    }
-
-    /// Nothing commits meanwhile, so afterwards all that has committed is durable.
-    async fn save_now(&mut self) -> Result<(), String> {
-        if self.context.store.is_durable() {
-            self.checkpoints.saved().await?;
-            self.start_checkpoint();
-            self.checkpoints.saved().await?;
-            self.scheduler.checkpoint_saved(wall_clock());
-        }
-        Ok(())
-    }
-
-    async fn come_to_rest(&mut self) -> Result<(), String> {
-        self.scheduler.pause_sources(true);
-        let settle = async {
-            while self.plan.is_streaming {
-                let deadline = self.dispatch();
-                if self.scheduler.is_idle() && self.tasks.is_empty() {
-                    break;
-                }
-                self.handle_events(deadline).await?;
-            }
-            Ok::<_, String>(())
-        };
-        timeout(SETTLING_TIME, settle).await.unwrap_or(Ok(()))?;
-        self.scheduler.pause_sources(false);
-        self.save_now().await
-    }
-
-    /// Returns whether the job has been replaced.
-    async fn copy(&mut self, CopyOrder { to, copied, is_replaced }: CopyOrder) -> Result<bool, String> {
-        if is_replaced.is_some() && !self.plan.is_streaming {
-            let _ = copied.send(Err(std::io::Error::other("only a streaming job can be updated")));
-            return Ok(false);
-        }
-        self.come_to_rest().await?;
-        let store = self.context.store.clone();
-        let _ = copied.send(offload(true, move || Checkpoint::copy(store.folder(), &to)).await);
-        Ok(futures::future::OptionFuture::from(is_replaced).await.is_some_and(|verdict| verdict.is_ok()))
     }
 }

@@ -6,6 +6,7 @@ mod crew;
 mod driver;
 mod events;
 mod fleet;
+mod saving;
 mod shares;
 mod supervisor;
 mod tasks;

@@ -102,7 +102,7 @@ impl Painter<'_> {
         };
         // Scrolling down is easier than sideways, so many branches are stacked.
         let down = arrange(RankDir::TB);
-        let across = (down.width > COMFORTABLE_WIDTH).then(|| arrange(RankDir::LR));
+        let across = (down.width > COMFORTABLE_WIDTH.max(down.height)).then(|| arrange(RankDir::LR));
         Ok(across.filter(|across| across.width < down.width).unwrap_or(down))
     }
 }
