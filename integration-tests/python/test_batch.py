@@ -175,3 +175,12 @@ def test_every_metric_type_adds_up_over_bundles_that_skip_some(on_processes):
         assert (value("counters", "numbers"), value("gauges", "level").value) == (120, 7)
         assert value("string_sets", "parities") == {"0", "1", "2"}
         assert value("bounded_tries", "paths").size() == 3
+
+
+def test_a_chain_too_long_for_pythons_stack_is_not_fused_whole(batch):
+    with batch as p:
+        numbers = p | beam.Create([0])
+        for step in range(300):
+            numbers |= f"Add {step}" >> beam.Map(lambda number: number + 1)
+        totals = collect(numbers)
+    assert totals == [300]

@@ -11,6 +11,8 @@ use crate::Result;
 
 /// Nested Flattens can list a collection exponentially often.
 const MOST_UNION_INPUTS: usize = 100_000;
+/// Each fused step calls the next, and Python runs out of stack at about 200.
+const LONGEST_CHAIN: usize = 100;
 
 #[derive(Debug)]
 pub enum Kind {
@@ -54,6 +56,7 @@ pub fn fuse(graph: &Graph, pins: &Pins) -> Result<Vec<Draft>> {
         drafts: Vec::new(),
         feeds: HashMap::new(),
         readers: HashMap::new(),
+        depths: HashMap::new(),
     };
     for step in &graph.steps {
         within(step.name(), fuser.add(step))?;
@@ -84,6 +87,8 @@ struct Fuser<'a> {
     feeds: HashMap<&'a str, Vec<(usize, String)>>,
     /// Stages that would share their input with another step.
     readers: HashMap<&'a str, Vec<usize>>,
+    /// How many steps of its own stage lead to a collection.
+    depths: HashMap<&'a str, usize>,
 }
 
 impl<'a> Fuser<'a> {
@@ -155,7 +160,9 @@ impl<'a> Fuser<'a> {
             .into_iter()
             .flatten()
             .filter(|stage| self.pins.get(self.drafts[**stage].steps[0].name()) == pin);
-        let mut candidates = producer.filter(|_| pin.is_none()).chain(readers).copied();
+        let depth = self.depths.get(input).copied().unwrap_or(0);
+        let mut candidates =
+            producer.filter(|_| pin.is_none() && depth < LONGEST_CHAIN).chain(readers).copied();
         let stage = match candidates.find(|stage| can_share && self.can_join(*stage, step, &new_views)) {
             Some(stage) => {
                 self.drafts[stage].steps.push(step.clone());
@@ -167,6 +174,8 @@ impl<'a> Fuser<'a> {
                 stage
             }
         };
+        let depth = if self.drafts[stage].collection == input { 1 } else { depth + 1 };
+        self.depths.extend(step.transform.outputs.values().map(|output| (output.as_str(), depth)));
         if let Kind::Stage { views } = &mut self.drafts[stage].kind {
             views.extend(new_views);
         }
