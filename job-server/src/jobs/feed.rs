@@ -96,7 +96,10 @@ impl Feed {
     /// `source` starts the message's id, by which a client can tell prints from logs.
     pub fn push_message(&mut self, source: &str, importance: Importance, text: String) {
         let id = format!("{source}-{}", self.forgotten + self.entries.len());
-        let second = UNIX_EPOCH.elapsed().map_or(0, |age| age.as_secs());
+        self.push_in_second(UNIX_EPOCH.elapsed().map_or(0, |age| age.as_secs()), id, importance, text);
+    }
+
+    fn push_in_second(&mut self, second: u64, id: String, importance: Importance, text: String) {
         self.rate = (second, if self.rate.0 == second { self.rate.1 + 1 } else { 1 });
         if self.rate.1 <= MOST_MESSAGES_A_SECOND || importance == Importance::JobMessageError {
             self.push(message(id, importance, shorten(text)));
@@ -198,4 +201,21 @@ fn follow<T>(
         Some((stream::iter(items), (!has_ended).then_some((feed, seen))))
     });
     batches.flatten()
+}
+
+#[test]
+fn messages_past_the_rate_limit_are_dropped_with_a_warning_but_errors_are_not() {
+    let mut feed = Feed { rate: (7, MOST_MESSAGES_A_SECOND - 1), ..Feed::default() };
+    let (basic, error) = (Importance::JobMessageBasic, Importance::JobMessageError);
+    for (second, importance, text) in
+        [(7, basic, "a"), (7, basic, "b"), (7, basic, "c"), (7, error, "d"), (8, basic, "e")]
+    {
+        feed.push_in_second(second, String::new(), importance, text.into());
+    }
+    let text = |entry| {
+        if let Response::MessageResponse(message) = entry { Some(message.message_text) } else { None }
+    };
+    let mut texts: Vec<String> = feed.entries.into_iter().filter_map(text).collect();
+    assert!(texts.remove(1).contains("limit of 50000 messages a second"));
+    assert_eq!(texts, ["a", "d", "e"]);
 }
