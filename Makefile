@@ -10,7 +10,7 @@ UPSTREAM := $(PYTEST) -c pyproject.toml -p upstream.on_gantry -rs -W ignore
 VALIDATES_RUNNER = $(shell cd "$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')" && \
 	grep -rl --include='*_test.py' it_validatesrunner apache_beam | sed 's/\.py$$//; s,/,.,g')
 
-.PHONY: chaos cluster demo fuzz test test-durability test-docker test-harness test-sdks test-tft test-rust test-python test-upstream test-install bench lint
+.PHONY: chaos cluster demo fuzz harness-programs test test-durability test-docker test-harness test-observing test-sdks test-tft test-rust test-python test-upstream test-install bench lint
 
 demo: .venv/installed
 	rm -rf target/demo
@@ -35,6 +35,9 @@ test-upstream: .venv/installed
 
 test-durability: .venv/installed
 	$(PYTEST) integration-tests/durability
+
+test-observing: .venv/installed
+	$(PYTEST) integration-tests/observing
 
 chaos: .venv/installed
 	$(BIN)/python -m durability.chaos 200
@@ -64,8 +67,10 @@ test-tft: .venv/tools
 	target/tft/bin/pip install --quiet . apache-beam==2.77.0 tensorflow-transform pytest pytest-timeout
 	target/tft/bin/pytest -q --noconftest integration-tests/sdks/tensorflow_transform_check.py
 
-test-harness: .venv/installed
+harness-programs:
 	cargo build --locked --package gantry-sdk --package gantry-sdk-cases --bins --examples
+
+test-harness: .venv/installed harness-programs
 	GANTRY_BINARY=$(BIN)/gantry cargo test --locked --package gantry-sdk --doc
 	$(PYTEST) integration-tests/harness
 	$(BIN)/python -m containers.engine $(BIN)/pytest -q integration-tests/harness/in_docker.py

@@ -5,6 +5,7 @@ from bench import (
     catalog,
     containers,
     contenders,
+    dashboard,
     durability,
     overheads,
     rate,
@@ -22,6 +23,7 @@ OTHERS = {
     "churn": durability.churn,
     "checkpoints": lambda: durability.checkpoints(arguments.rounds),
     "mixed": lambda: rust.run(arguments.rounds),
+    "dashboard": lambda: dashboard.run(2 * arguments.rounds),
     "docker": lambda: containers.run(arguments.rounds),
 }
 ALL = [*catalog.LARGE, *OTHERS]
