@@ -1,3 +1,4 @@
+import itertools
 import json
 import os
 import shutil
@@ -87,14 +88,14 @@ def test_scaling_up_puts_all_workers_to_work_and_scaling_back_loses_nothing(clus
     job.drain_and_check()
 
 
-def test_the_job_api_is_on_loopback_and_out_of_the_workers_reach(cluster):
+def test_the_job_api_and_the_dashboard_are_on_loopback_and_out_of_the_workers_reach(cluster):
     (server,) = json.loads(docker("inspect", cluster.compose("ps", "--quiet", "server")))
     assert server["Config"]["User"] == "10001:10001"
     assert [
         port["HostIp"]
         for ports in server["NetworkSettings"]["Ports"].values()
         for port in ports or ()
-    ] == ["127.0.0.1"]
+    ] == ["127.0.0.1"] * 2
     addresses = [network["IPAddress"] for network in server["NetworkSettings"]["Networks"].values()]
 
     def can_connect(address):
@@ -107,7 +108,7 @@ def test_the_job_api_is_on_loopback_and_out_of_the_workers_reach(cluster):
     with pipeline(*jobs.docker_flags(ENDPOINT)) as p:
         reached = (
             p
-            | beam.Create([("server", 8098), *((address, 8099) for address in addresses)])
+            | beam.Create([("server", 8098), *itertools.product(addresses, (8099, 8074))])
             | beam.Map(can_connect)
         )
-        assert_that(reached, equal_to([(True, False), (False, False), (False, False)]))
+        assert_that(reached, equal_to([(True, False), *[(False, False)] * 4]))

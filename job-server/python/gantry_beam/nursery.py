@@ -51,28 +51,31 @@ def start(run_worker: Callable[[list[str]], None]) -> list[str]:
         listener.listen()
         sys.stdout.flush()
         sys.stderr.flush()
-        lifeline, ours = os.pipe()
+        # The other end stays open for as long as this process lives.
+        lifeline, _ = os.pipe()
         # Forking twice leaves the submitter no child to reap.
         os.waitpid(_fork(lambda: _fork(lambda: _serve(listener, lifeline, run_worker))), 0)
     os.close(lifeline)
-    atexit.register(os.close, ours)
     return ["-I", "-S", stand_in.__file__, address]
 
 
 def _is_like_a_new_interpreter() -> bool:
     others = {name.partition(".")[0] for name in sys.modules} - _FORKABLE
     return (
-        threading.active_count() == 1
+        sys.platform == "linux"
+        and threading.active_count() == 1
+        and signal.getsignal(signal.SIGCHLD) == signal.SIG_DFL
         and all(name.startswith(_GENERATED) for name in others)
         and "unittest.mock" not in sys.modules
         and (sys.stdout, sys.stderr) == (sys.__stdout__, sys.__stderr__)
+        and None not in (sys.stdin, sys.stdout, sys.stderr)
         and resource.getrusage(resource.RUSAGE_SELF).ru_maxrss < _LARGEST_SUBMITTER_KIB
         and not any(map(_was_opened_here, open_descriptors()))
     )
 
 
 def open_descriptors() -> list[int]:
-    numbers = map(int, os.listdir("/proc/self/fd"))
+    numbers = map(int, os.listdir("/dev/fd"))
     return [number for number in numbers if number > 2 and os.path.exists(f"/dev/fd/{number}")]
 
 
