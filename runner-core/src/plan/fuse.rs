@@ -6,13 +6,13 @@ use std::collections::{HashMap, HashSet};
 use gantry_proto::urn::transform as urn;
 
 use super::leaves::{Graph, Role, Step};
-use super::{Pins, order, refuse, within};
+use super::{Pins, Sdk, order, refuse, within};
 use crate::Result;
 
 /// Nested Flattens can list a collection exponentially often.
 const MOST_UNION_INPUTS: usize = 100_000;
 /// Each fused step calls the next, and Python runs out of stack at about 200.
-const LONGEST_CHAIN: usize = 100;
+const LONGEST_PYTHON_CHAIN: usize = 100;
 
 #[derive(Debug)]
 pub enum Kind {
@@ -161,8 +161,9 @@ impl<'a> Fuser<'a> {
             .flatten()
             .filter(|stage| self.pins.get(self.drafts[**stage].steps[0].name()) == pin);
         let depth = self.depths.get(input).copied().unwrap_or(0);
-        let mut candidates =
-            producer.filter(|_| pin.is_none() && depth < LONGEST_CHAIN).chain(readers).copied();
+        let is_too_deep = depth >= LONGEST_PYTHON_CHAIN
+            && Sdk::of(self.graph.environments.get(&step.transform.environment_id)) == Sdk::Python;
+        let mut candidates = producer.filter(|_| pin.is_none() && !is_too_deep).chain(readers).copied();
         let stage = match candidates.find(|stage| can_share && self.can_join(*stage, step, &new_views)) {
             Some(stage) => {
                 self.drafts[stage].steps.push(step.clone());

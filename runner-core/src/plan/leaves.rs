@@ -294,7 +294,10 @@ impl Graph {
         match self.author(collection)? {
             Sdk::Python => Windowing::from_proto(strategy, window).map(python::windowing),
             Sdk::Go => Windowing::from_proto(&go::strategy(strategy), window),
-            Sdk::Java | Sdk::Other => Windowing::from_proto(strategy, window),
+            // Its singleton side inputs reject any pane but the latest.
+            Sdk::Java => Windowing::from_proto(strategy, window)
+                .map(|declared| Windowing { shows_all_panes_of_whole_window: false, ..declared }),
+            Sdk::Other => Windowing::from_proto(strategy, window),
         }
     }
 

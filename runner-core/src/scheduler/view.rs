@@ -56,7 +56,7 @@ impl View {
 
     pub fn advance(&mut self, watermark: Millis, clock: Millis) {
         self.watermark = watermark;
-        let Windowing { trigger, accumulating, .. } = &self.windowing;
+        let Windowing { trigger, accumulating, shows_all_panes_of_whole_window, .. } = &self.windowing;
         let moment = Moment { past_window_end: false, now: clock };
         self.fresh.retain(|window, (since, fresh)| {
             let Some(state) = self.windows.get_mut(window) else { return false };
@@ -67,6 +67,9 @@ impl View {
                     return true;
                 }
                 trigger.on_fire(&mut state.trigger, moment);
+            }
+            if !accumulating && *shows_all_panes_of_whole_window && is_complete && state.shown.is_empty() {
+                fresh.iter_mut().for_each(|(pane, _)| *pane = None);
             }
             if !accumulating && *trigger != Trigger::default() {
                 state.shown.clear();
@@ -210,7 +213,8 @@ mod tests {
         let always = pb::Trigger { trigger: Some(pb::trigger::Trigger::Always(Default::default())) };
         let strategy = pb::WindowingStrategy { trigger: Some(always), ..Default::default() };
         let windowing = Windowing::from_proto(&strategy, WindowCoder::Global).unwrap();
-        let mut view = View::new(Windowing { accumulating, ..windowing });
+        let mut view =
+            View::new(Windowing { accumulating, shows_all_panes_of_whole_window: false, ..windowing });
         for (round, indices) in rounds.iter().enumerate() {
             for &index in *indices {
                 let mut block = BlockBuilder::default();

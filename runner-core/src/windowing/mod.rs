@@ -51,6 +51,8 @@ pub struct Windowing {
     pub emits_empty_closing_pane: bool,
     /// Whether a window's expiry can emit an empty on-time pane that its trigger did not ask for.
     pub expiry_counts_as_on_time: bool,
+    /// Whether a discarding side input shows every pane of a window that is complete when first shown.
+    pub shows_all_panes_of_whole_window: bool,
 }
 
 impl Windowing {
@@ -79,6 +81,7 @@ impl Windowing {
                 != pb::on_time_behavior::Enum::FireIfNonempty,
             emits_empty_closing_pane: strategy.closing_behavior() == pb::closing_behavior::Enum::EmitAlways,
             expiry_counts_as_on_time: true,
+            shows_all_panes_of_whole_window: true,
         })
     }
 
