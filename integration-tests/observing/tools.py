@@ -4,9 +4,10 @@ import contextlib
 import http.client
 import json
 import shutil
-import time
 
 from playwright.sync_api import expect, sync_playwright
+
+from support.server import wait_for
 
 PATIENCE = 90
 
@@ -18,12 +19,8 @@ def program(name):
 
 
 def until(condition):
-    """Like ``wait_for``, for a condition that is too costly to try many times a second."""
-    deadline = time.monotonic() + PATIENCE
-    while not (result := condition()):
-        assert time.monotonic() < deadline, f"still false after {PATIENCE} s: {condition}"
-        time.sleep(0.3)
-    return result
+    """For a condition that is too costly to try many times a second."""
+    return wait_for(condition, PATIENCE, pause=0.3)
 
 
 def ask(server, *command):

@@ -94,10 +94,10 @@ def running_server(*flags):
             assert "panicked" not in server.log.read_text(), server.log.read_text()
 
 
-def wait_for(condition, seconds=60):
+def wait_for(condition, seconds=60, pause=0.02):
     """Returns the first true result of ``condition``."""
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, f"still false after {seconds} s: {condition}"
-        time.sleep(0.02)
+        time.sleep(pause)
     return result
