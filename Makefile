@@ -10,7 +10,7 @@ UPSTREAM := $(PYTEST) -c pyproject.toml -p upstream.on_gantry -rs -W ignore
 VALIDATES_RUNNER = $(shell cd "$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')" && \
 	grep -rl --include='*_test.py' it_validatesrunner apache_beam | sed 's/\.py$$//; s,/,.,g')
 
-.PHONY: chaos cluster demo fuzz harness-programs test test-durability test-docker test-harness test-observing test-sdks test-tft test-rust test-python test-upstream test-install bench lint
+.PHONY: chaos cluster demo fuzz harness-programs test test-durability test-docker test-flink test-harness test-observing test-sdks test-tft test-rust test-python test-upstream test-install bench lint
 
 demo: .venv/installed
 	rm -rf target/demo
@@ -58,6 +58,10 @@ fuzz-%:
 
 test-docker: .venv/installed
 	$(BIN)/python -m containers.engine $(BIN)/pytest -q integration-tests/containers
+
+test-flink: .venv/installed
+	$(BIN)/python -m flink.images
+	$(BIN)/python -m containers.engine $(BIN)/pytest -q integration-tests/flink
 
 test-sdks: .venv/installed
 	$(BIN)/pytest -q integration-tests/sdks

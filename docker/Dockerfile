@@ -1,4 +1,5 @@
-# Targets: `server`, `python-worker`, `java-worker` and `expansion-service`. Build from the root of the repository.
+# Targets: `server`, `python-worker`, `java-worker`, `expansion-service`, `flink`, `flink-pool` and
+# `flink-job-server`. Build from the root of the repository.
 ARG BEAM_IMAGE=apache/beam_python3.11_sdk:2.77.0
 ARG SERVER_BASE=debian:bookworm-slim
 # An image with the binary and the Python package in /dist. By default they are built here.
@@ -8,6 +9,9 @@ ARG JAVA_IMAGE=apache/beam_java21_sdk:2.77.0
 # An image with the expansion service's jars in /jars. By default they are fetched here.
 ARG JARS=jars
 ARG MAVEN_IMAGE=maven:3
+ARG FLINK_IMAGE=flink:1.20.3-java17
+# An image with the jars of Beam's Flink runner in /jars. By default they are fetched here.
+ARG FLINK_JARS=flink-jars
 
 FROM ${RUST_IMAGE} AS dist
 COPY . /source
@@ -63,3 +67,33 @@ USER 10001:10001
 EXPOSE 8097
 HEALTHCHECK --interval=5s --start-period=60s CMD ["bash", "-c", ": </dev/tcp/127.0.0.1/8097"]
 ENTRYPOINT ["java", "-cp", "/jars/*", "org.apache.beam.sdk.expansion.service.ExpansionService", "8097"]
+
+FROM ${FLINK_IMAGE} AS flink
+COPY docker/flink/config.yaml /opt/flink/conf/
+RUN install -d -o 9999 -g 9999 -m 700 /checkpoints
+USER 9999:9999
+ENTRYPOINT []
+
+# Starts workers of all three SDKs for the TaskManager that shares its network.
+FROM python-worker AS flink-pool
+COPY --from=java-worker /opt/java/openjdk /opt/java/openjdk
+COPY --from=java-worker /opt/apache/beam/jars /opt/apache/beam/jars
+ENV JAVA_HOME=/opt/java/openjdk USER=gantry
+ENV CLASSPATH=/opt/apache/beam/jars/beam-sdks-java-harness.jar:/opt/apache/beam/jars/jamm.jar:/opt/apache/beam/jars/slf4j-jdk14.jar
+HEALTHCHECK --interval=5s --start-period=5s CMD ["bash", "-c", ": </dev/tcp/127.0.0.1/50000"]
+ENTRYPOINT ["gantry", "flink-pool"]
+
+FROM ${MAVEN_IMAGE} AS flink-jars
+ARG FLINK_VERSION=1.20
+COPY job-server/src/flink/java/pom.xml /
+RUN mvn --batch-mode --quiet --file=/pom.xml dependency:copy-dependencies -Dflink=${FLINK_VERSION} -DoutputDirectory=/jars
+
+FROM ${FLINK_JARS} AS fetched-for-flink
+
+FROM ${JAVA_IMAGE} AS flink-job-server
+COPY --from=fetched-for-flink /jars /jars
+COPY job-server/src/flink/java/JobServer.java /
+USER 10001:10001
+HEALTHCHECK --interval=5s --start-period=60s CMD ["bash", "-c", ": </dev/tcp/127.0.0.1/8099"]
+ENTRYPOINT ["java", "--add-opens=java.base/java.lang=ALL-UNNAMED", "--add-opens=java.base/java.util=ALL-UNNAMED", \
+    "-XX:TieredStopAtLevel=1", "-cp", "/jars/*", "/JobServer.java", "/tmp/staged"]

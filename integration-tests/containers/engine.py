@@ -73,10 +73,9 @@ def download_parts():
             f"-DoutputDirectory={CACHE}/jars",
             cwd=CACHE,
         )
-    if not (CACHE / "jvm").exists():
-        run(
-            "jlink", "--add-modules=java.se,jdk.management,jdk.unsupported", f"--output={CACHE}/jvm"
-        )
+    if not (CACHE / "jdk").exists():
+        modules = "java.se,jdk.compiler,jdk.management,jdk.unsupported,jdk.zipfs"
+        run("jlink", f"--add-modules={modules}", f"--output={CACHE}/jdk")
     if not (CACHE / "base.tar").exists():
         packages = f"--include={PYTHON},python-is-python3,python3-pip,python3-venv,libstdc++6"
         run(
@@ -102,7 +101,7 @@ def build(tag, context, *flags):
 
 
 def build_java_image(folder):
-    shutil.copytree(CACHE / "jvm", folder / "jvm")
+    shutil.copytree(CACHE / "jdk", folder / "jvm")
     (folder / "beam" / "jars").mkdir(parents=True)
     (folder / "beam" / "options").mkdir()
     shutil.copy(boot_program("java"), folder / "beam" / "boot")
@@ -112,9 +111,9 @@ def build_java_image(folder):
             shutil.copy(jar, folder / "beam" / "jars" / f"{name}.jar")
     (folder / "Dockerfile").write_text(
         "FROM test-base\n"
-        "COPY jvm /opt/jvm\n"
+        "COPY jvm /opt/java/openjdk\n"
         "COPY beam /opt/apache/beam\n"
-        "ENV PATH=/opt/jvm/bin:$PATH\n"
+        "ENV PATH=/opt/java/openjdk/bin:$PATH\n"
         'ENTRYPOINT ["/opt/apache/beam/boot"]\n'
     )
     build(JAVA_IMAGE, folder)
@@ -160,26 +159,30 @@ def build_images(folder):
 
     build_java_image(folder / "java")
 
-    # The project's Dockerfile, less the stages that compile and download in public images.
     dist = folder / "dist"
     shutil.copytree(ROOT / "job-server" / "python" / "gantry_beam", dist / "dist" / "gantry_beam")
     shutil.copy(BINARY, dist / "dist" / "gantry")
     shutil.copytree(CACHE / "jars", dist / "jars")
     (dist / "Dockerfile").write_text("FROM scratch\nCOPY dist /dist\nCOPY jars /jars\n")
     build("test-dist", dist)
+    build_stages("server", "python-worker", "java-worker", "expansion-service")
+
+
+def build_stages(*targets):
+    """The project's Dockerfile, less the stages that compile and download in public images."""
     stages = (ROOT / "docker" / "Dockerfile").read_text().split("\n\n")
-    (dist / "Dockerfile").write_text(
-        "\n\n".join(stage for stage in stages if not re.search(" AS (dist|jars)\n", stage))
-    )
     bases = ["DIST=test-dist", "SERVER_BASE=test-base", f"BEAM_IMAGE={BEAM_IMAGE}"]
     bases += ["JARS=test-dist", f"JAVA_IMAGE={JAVA_IMAGE}"]
-    for target in ("server", "python-worker", "java-worker", "expansion-service"):
-        build(
-            f"gantry-{target}",
-            dist,
-            f"--target={target}",
-            *(f"--build-arg={base}" for base in bases),
+    bases += ["FLINK_IMAGE=test-flink", "FLINK_JARS=test-flink"]
+    with tempfile.TemporaryDirectory() as context:
+        for part in ("docker/flink", "job-server/src/flink/java"):
+            shutil.copytree(ROOT / part, Path(context, part))
+        Path(context, "Dockerfile").write_text(
+            "\n\n".join(stage for stage in stages if not re.search(" AS (dist|.*jars)\n", stage))
         )
+        for target in targets:
+            flags = [f"--target={target}", *(f"--build-arg={base}" for base in bases)]
+            build(f"gantry-{target}", context, *flags)
 
 
 def run_beside_engine(command):

@@ -1,9 +1,6 @@
 import itertools
 import json
 import os
-import shutil
-import tempfile
-from pathlib import Path
 
 import apache_beam as beam
 import pytest
@@ -11,54 +8,18 @@ from apache_beam.io.external.generate_sequence import GenerateSequence
 from apache_beam.testing.util import assert_that, equal_to
 from sdks import examples
 
-from containers.engine import ROOT, docker, run
+from containers.compose import ENDPOINT, USER, compose_cluster
+from containers.engine import docker
 from support import jobs
 from support.pipelines import pipeline
 from support.server import wait_for
 
-ENDPOINT = "127.0.0.1:8099"
-USER = 4321
-
-
-class Cluster:
-    def __init__(self, folder):
-        self.folder, self.files = folder, folder / "my files"
-        (folder / "docker").mkdir()
-        shutil.copy(ROOT / "docker" / "compose.yaml", folder / "docker")
-        run(
-            "make",
-            f"--file={ROOT}/Makefile",
-            "docker/.env",
-            f"FILES={self.files}",
-            "SOURCES=",
-            cwd=folder,
-        )
-        os.chown(self.files, USER, USER)
-
-    def compose(self, *arguments):
-        variables = {**os.environ, "GANTRY_USER": f"{USER}:{USER}"}
-        return run(
-            "docker-compose",
-            "--file=docker/compose.yaml",
-            *arguments,
-            cwd=self.folder,
-            env=variables,
-        )
-
-    def scale(self, workers):
-        self.compose("up", "--no-build", "--detach", "--wait", f"--scale=worker={workers}")
-
 
 @pytest.fixture(scope="module")
 def cluster():
-    with tempfile.TemporaryDirectory() as folder:
-        cluster = Cluster(Path(folder))
-        try:
-            cluster.scale(1)
-            yield cluster
-        finally:
-            print(cluster.compose("logs", "--tail=30"))
-            cluster.compose("down", "--volumes")
+    with compose_cluster() as cluster:
+        cluster.scale(1)
+        yield cluster
 
 
 def test_a_word_count_of_a_host_file_is_written_back_to_the_host(cluster):

@@ -59,6 +59,35 @@ pub struct Serve {
 
     #[command(flatten)]
     pub resources: Resources,
+
+    #[command(flatten)]
+    pub flink: Flink,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Flink")]
+pub struct Flink {
+    /// The REST API of a Flink cluster, for jobs that pass --engine=flink.
+    #[arg(long, env = "GANTRY_FLINK_MASTER", value_name = "HOST:PORT")]
+    pub flink_master: Option<String>,
+
+    /// Flink's dashboard as browsers reach it [default: http://<--flink-master>].
+    #[arg(long, env = "GANTRY_FLINK_URL", value_name = "URL", requires = "flink_master", value_parser = web_address)]
+    pub flink_url: Option<reqwest::Url>,
+
+    /// The container images that the pools beside the TaskManagers stand in for. A final '*' matches any rest.
+    #[arg(long, env = "GANTRY_FLINK_IMAGES", value_name = "IMAGE", value_delimiter = ',')]
+    #[arg(default_value = "apache/beam_python*,apache/beam_java*,apache/beam_go_sdk:*")]
+    pub flink_images: Vec<String>,
+
+    /// Beam's Flink runner: its job server jar, or a folder of jars [default: fetched with Maven].
+    #[arg(long, env = "GANTRY_FLINK_JARS", value_name = "PATH", requires = "flink_master")]
+    pub flink_jars: Option<PathBuf>,
+
+    /// A running job server of Beam's Flink runner, to use instead of starting one.
+    #[arg(long, env = "GANTRY_FLINK_JOB_ENDPOINT", value_name = "HOST:PORT")]
+    #[arg(requires = "flink_master", conflicts_with = "flink_jars")]
+    pub flink_job_endpoint: Option<String>,
 }
 
 #[derive(Args)]
@@ -187,6 +216,11 @@ pub struct Resources {
 
     #[command(flatten)]
     pub web: Web,
+}
+
+fn web_address(text: &str) -> Result<reqwest::Url, &'static str> {
+    let url = reqwest::Url::parse(text).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
+    url.ok_or("give a URL that starts with http:// or https://")
 }
 
 fn memory(text: &str) -> Result<usize, String> {

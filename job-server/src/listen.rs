@@ -116,21 +116,34 @@ async fn accept(listener: &TcpListener, strangers: Option<&Strangers>) -> io::Re
     Ok(stream)
 }
 
+/// Each comes up to three times: the table is read in pieces, and can miss one when others close meanwhile.
 #[cfg(target_os = "linux")]
-fn is_own_user(peer: SocketAddr, local: SocketAddr) -> bool {
+fn connected_sockets() -> impl Iterator<Item = procfs::net::TcpNetEntry> {
     use procfs::net::{self, TcpState};
 
+    let tables = [net::tcp6, net::tcp].into_iter().cycle().take(6);
+    // A socket that its owner has closed shows as root's.
+    tables.flat_map(|read| read().unwrap_or_default()).filter(|socket| socket.state == TcpState::Established)
+}
+
+#[cfg(target_os = "linux")]
+fn is_own_user(peer: SocketAddr, local: SocketAddr) -> bool {
     let same =
         |a: SocketAddr, b: SocketAddr| a.port() == b.port() && a.ip().to_canonical() == b.ip().to_canonical();
-    // The table is read in pieces, and can miss a socket when others close meanwhile.
-    let tables = [net::tcp6, net::tcp].into_iter().cycle().take(6);
-    let socket = tables.flat_map(|read| read().unwrap_or_default()).find(|socket| {
-        // A socket that its owner has closed shows as root's.
-        socket.state == TcpState::Established
-            && same(socket.local_address, peer)
-            && same(socket.remote_address, local)
-    });
+    let socket = connected_sockets()
+        .find(|socket| same(socket.local_address, peer) && same(socket.remote_address, local));
     socket.is_some_and(|socket| socket.uid == rustix::process::geteuid().as_raw())
+}
+
+/// Whether a process on this host has a connection to that port.
+#[cfg(target_os = "linux")]
+pub fn is_dialled(port: u16) -> bool {
+    connected_sockets().any(|socket| socket.remote_address.port() == port)
+}
+
+#[cfg(not(target_os = "linux"))]
+pub fn is_dialled(_port: u16) -> bool {
+    true
 }
 
 /// Other systems do not tell who owns the far end of a TCP connection.

@@ -7,6 +7,7 @@ mod client;
 mod config;
 mod engine;
 mod environments;
+mod flink;
 mod fn_api;
 mod jobs;
 mod listen;
@@ -40,11 +41,13 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run a job server that any Beam SDK can submit to.
-    Serve(config::Serve),
+    Serve(Box<config::Serve>),
     #[command(flatten)]
     Client(client::Command),
     /// Offer this host's cores to a server's jobs.
     Pool(config::Pool),
+    /// Start SDK workers for the Flink TaskManager on this host.
+    FlinkPool(flink::pool::Flags),
     /// Be a Java or Go worker, as the command of a process environment or a pool.
     Boot(boot::Boot),
     /// Succeed if a server answers, or a pool is joined.
@@ -88,9 +91,10 @@ fn main() -> ExitCode {
 
 async fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
-        Command::Serve(config) => serve::public(config).await?,
+        Command::Serve(config) => serve::public(*config).await?,
         Command::Client(command) => return Ok(command.run().await),
         Command::Pool(config) => pools::agent::run(config).await?,
+        Command::FlinkPool(flags) => flink::pool::run(flags).await?,
         Command::Boot(flags) => boot::run(flags).await?,
         Command::Health(target) => client::health::check(target).await?,
         Command::Snapshot(flags) => client::snapshot::run(flags).await?,

@@ -31,18 +31,28 @@ impl Options {
 
     /// The options that the runner itself acts on.
     pub fn described() -> Vec<PipelineOptionDescriptor> {
-        let count = |(name, description): (&str, &str)| PipelineOptionDescriptor {
-            name: name.into(),
-            r#type: pipeline_option_type::Enum::Integer.into(),
-            description: description.into(),
-            ..Default::default()
-        };
-        let counts = [
-            ("num_workers", "The fewest SDK workers in each environment."),
-            ("sdk_worker_parallelism", "A fixed number of SDK workers, if above 1."),
-            ("max_num_workers", "The most SDK workers in each environment."),
+        use pipeline_option_type::Enum::{Integer, String};
+
+        let describe =
+            |(name, kind, description): (&str, pipeline_option_type::Enum, &str)| PipelineOptionDescriptor {
+                name: name.into(),
+                r#type: kind.into(),
+                description: description.into(),
+                ..Default::default()
+            };
+        let all = [
+            ("num_workers", Integer, "The fewest SDK workers in each environment."),
+            ("sdk_worker_parallelism", Integer, "A fixed number of SDK workers, if above 1."),
+            ("max_num_workers", Integer, "The most SDK workers in each environment."),
+            ("engine", String, "What runs the job: 'native' or 'flink'."),
+            (
+                "checkpointing_interval",
+                Integer,
+                "On Flink: milliseconds between checkpoints, or -1 for none.",
+            ),
+            ("savepoint_path", String, "On Flink: a checkpoint or savepoint to start from."),
         ];
-        counts.map(count).into()
+        all.map(describe).into()
     }
 
     fn get(&self, name: &str) -> Option<&Kind> {
@@ -53,6 +63,21 @@ impl Options {
 
     pub fn text(&self, name: &str) -> Option<&str> {
         if let Kind::StringValue(text) = self.get(name)? { Some(text) } else { None }
+    }
+
+    /// The experiment `NAME=VALUE`, or else the option: Java and Go refuse flags that they do not know.
+    pub fn setting(&self, name: &str) -> Option<String> {
+        let mut experiments = self.texts("experiments").filter_map(|experiment| experiment.split_once('='));
+        let experiment = experiments.find(|(own, _)| *own == name).map(|(_, value)| value.into());
+        experiment.or_else(|| match json(self.get(name)?) {
+            serde_json::Value::Null => None,
+            serde_json::Value::String(text) => Some(text).filter(|text| !text.is_empty()),
+            other => Some(other.to_string()),
+        })
+    }
+
+    pub fn set(&mut self, name: &str, value: impl Into<Value>) {
+        self.all.fields.insert(format!("beam:option:{name}:v1"), value.into());
     }
 
     pub fn flag(&self, name: &str) -> bool {

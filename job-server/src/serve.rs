@@ -1,15 +1,12 @@
 //! Starts the services, and stops them with all their workers.
 
-use std::fs::{self, Permissions};
 use std::net::Ipv4Addr;
 use std::num::NonZeroUsize;
 use std::os::fd::AsFd;
-use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use futures::Stream;
 use futures::future::OptionFuture;
 use gantry_core::store::Store;
@@ -20,14 +17,14 @@ use tokio_stream::wrappers::UnixListenerStream;
 use tonic::transport::server::Connected;
 
 use crate::artifacts::ArtifactStore;
-use crate::config::{Resources, Serve};
+use crate::config::{Flink, Resources, Serve};
 use crate::engine::{Engine, Fleet};
 use crate::environments::docker::{Docker, Owner};
 use crate::environments::{Policy, Selector};
 use crate::jobs::{self, Monitor, Registry, StagingEndpoint};
 use crate::listen::{self, Strangers};
-use crate::storage::DataFolder;
-use crate::{fn_api, pools, web};
+use crate::storage::{self, DataFolder};
+use crate::{flink, fn_api, pools, web};
 
 pub async fn public(config: Serve) -> Result<()> {
     let default_folder = || dirs::data_local_dir().map(|folder| folder.join("gantry"));
@@ -56,6 +53,13 @@ pub async fn public(config: Serve) -> Result<()> {
         None => (worker_address.to_string(), false),
     };
     let is_local = job_address.ip().is_loopback();
+    // Beam's job server loads classes and settings that a job names.
+    let Flink { flink_master, flink_job_endpoint, .. } = &config.flink;
+    ensure!(
+        is_local || config.allow_processes || flink_master.is_none() || flink_job_endpoint.is_some(),
+        "off loopback, --flink-master needs --flink-job-endpoint, or --allow-processes to start that here"
+    );
+    let flink = flink::Flink::new(config.flink)?;
     let policy = if is_local {
         Policy::Anything
     } else {
@@ -67,7 +71,7 @@ pub async fn public(config: Serve) -> Result<()> {
     };
     let owner = Owner::DataFolder(folder.id.clone());
     let registry =
-        registry(&config.resources, folder, worker_url, (policy, config.pool_secret.is_some()), owner);
+        registry(&config.resources, folder, worker_url, (policy, config.pool_secret.is_some()), owner, flink);
     registry
         .resume_all()
         .await
@@ -98,18 +102,8 @@ pub async fn private(resources: Resources) -> Result<()> {
     let owner = std::os::unix::net::UnixStream::from(std::io::stdin().as_fd().try_clone_to_owned()?);
     owner.set_nonblocking(true)?;
     let mut owner = UnixStream::from_std(owner)?;
-    let private_folder = |parent: &Path| {
-        let folder = fs::create_dir_all(parent).and_then(|()| {
-            tempfile::Builder::new()
-                .prefix("gantry-")
-                .permissions(Permissions::from_mode(0o700))
-                .tempdir_in(parent)
-        });
-        folder.with_context(|| format!("cannot make a folder in {}", parent.display()))
-    };
-    let scratch = private_folder(&resources.data_dir.clone().unwrap_or_else(std::env::temp_dir))?;
-    // A socket's path must be short, which the temporary folder's may not be.
-    let socket_folder = private_folder(Path::new("/tmp"))?;
+    let scratch = storage::temporary_folder(&resources.data_dir.clone().unwrap_or_else(std::env::temp_dir))?;
+    let socket_folder = storage::socket_folder()?;
     let socket = socket_folder.path().join("jobs");
     let clients = UnixListenerStream::new(UnixListener::bind(&socket)?);
     let endpoint = format!("unix:{}", socket.display());
@@ -119,7 +113,8 @@ pub async fn private(resources: Resources) -> Result<()> {
     let site = OptionFuture::from(resources.web.web_port.map(|port| web::Site::bind(&resources.web, port)));
     let site = site.await.transpose()?.inspect(|site| eprintln!("Gantry's dashboard is at {}", site.url));
     let folder = DataFolder::claim(scratch.path(), false, resources.history)?;
-    let registry = registry(&resources, folder, worker_url, (Policy::Anything, false), Owner::PrivateServers);
+    let registry =
+        registry(&resources, folder, worker_url, (Policy::Anything, false), Owner::PrivateServers, None);
     let owner_leaves = async {
         owner.write_all(format!("{endpoint}\n").as_bytes()).await?;
         // Whether it closed the socket or was killed makes no difference.
@@ -136,6 +131,7 @@ fn registry(
     worker_url: (String, bool),
     (policy, takes_pools): (Policy, bool),
     owner: Owner,
+    flink: Option<flink::Flink>,
 ) -> Arc<Registry> {
     crate::allocator::fit_to(resources.memory);
     let scratch = folder.scratch.as_path();
@@ -165,7 +161,7 @@ fn registry(
     tokio::spawn(docker.clone().remove_leftovers());
     let artifacts = ArtifactStore::new(scratch.into(), resources.largest_artifact);
     Arc::new(Registry::new(
-        engine,
+        (engine, flink),
         artifacts,
         Selector { policy, docker, takes_pools },
         folder,

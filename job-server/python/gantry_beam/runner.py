@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import ipaddress
 import tempfile
 import urllib.parse
@@ -9,6 +10,7 @@ from typing import Any
 
 import grpc
 from apache_beam.options.pipeline_options import (
+    DebugOptions,
     PipelineOptions,
     PortableOptions,
     SetupOptions,
@@ -32,7 +34,7 @@ _REFUSALS = (grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.RESOURCE_EXHAUSTE
 class GantryRunner(portable_runner.PortableRunner):
     """Runs a pipeline on a private server, or on the one at ``--job_endpoint``.
 
-    Unless ``--environment_type`` says otherwise or the server is on another machine, there is one
+    Unless ``--environment_type`` says otherwise or the job runs on other machines, there is one
     worker process a core, with this process's interpreter, folder, path and variables.
     """
 
@@ -52,7 +54,7 @@ class GantryRunner(portable_runner.PortableRunner):
 
     def default_environment(self, options: PipelineOptions) -> Environment:
         portable = options.view_as(PortableOptions)
-        if portable.environment_type or not _is_local(portable.job_endpoint):
+        if portable.environment_type or not _is_local(portable.job_endpoint) or _is_for_flink(options):
             return super().default_environment(options)
         worker_options = options.view_as(WorkerOptions)
         # Python sends its defaults too, so only the flags tell whether the cache was switched off.
@@ -95,6 +97,15 @@ def _run_forked_worker(arguments: list[str]) -> None:
 
 def _was_given(options: PipelineOptions, flag_prefix: str) -> bool:
     return any(flag.startswith(f"--{flag_prefix}") for flag in options._flags or ())
+
+
+def _is_for_flink(options: PipelineOptions) -> bool:
+    # Declaring the option would clash with programs that have one of that name.
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--engine", nargs="?")
+    flag = parser.parse_known_args(options._flags or [])[0].engine
+    experiment = options.view_as(DebugOptions).lookup_experiment("engine")
+    return bool((experiment or options._all_options.get("engine") or flag) == "flink")
 
 
 def _is_local(job_endpoint: str | None) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import atexit
 import ctypes
+import gc
 import hashlib
 import io
 import logging
@@ -40,14 +41,15 @@ def run(arguments: list[str]) -> NoReturn:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--provision_endpoint", required=True)
     parser.add_argument("--semi_persist_dir", required=True, type=Path)
+    parser.add_argument("--packages_key", default="", help="for a runner that does not give one")
     flags, _ = parser.parse_known_args(arguments)
     sys.argv[1:] = []
     # The Gantry server and its workers talk directly, whatever proxy the submitter uses.
     os.environ["no_grpc_proxy"] = ",".join(
         filter(None, [_no_proxy(), flags.provision_endpoint.rpartition(":")[0]])
     )
-    packages_key = _provision(flags.provision_endpoint, flags.semi_persist_dir)
-    if packages_key:
+    metadata = _provision(flags.provision_endpoint, flags.semi_persist_dir)
+    if packages_key := metadata.get("gantry_packages_key", flags.packages_key):
         installed = str(packages.install(packages_key, flags.semi_persist_dir / "staged"))
         # They may replace versions that Beam has already imported, so the worker starts over.
         if installed not in sys.path:
@@ -59,7 +61,10 @@ def run(arguments: list[str]) -> NoReturn:
     logging.root.handlers.clear()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True)
-    tuning.apply()
+    # Flink gives no metadata, and the tuning relies on what the native engine promises.
+    if metadata:
+        tuning.apply()
+    gc.enable()
     sdk_worker_main.main(sys.argv)
     _exit()
 
@@ -80,18 +85,20 @@ def _no_proxy() -> str:
     return os.environ.get("no_grpc_proxy", os.environ.get("no_proxy", ""))
 
 
-def _provision(endpoint: str, folder: Path) -> str:
+def _provision(endpoint: str, folder: Path) -> dict[str, str]:
     """Fetches the job's files, and describes the job in the variables that Beam's harness reads.
 
-    Returns the key of the job's packages, which is empty if it has none.
+    Returns the runner's metadata.
     """
     identity = [("worker_id", os.environ["WORKER_ID"])]
     # Beam reads this when it is imported, which for a forked worker was in the submitter.
     WorkerIdInterceptor._worker_id = os.environ["WORKER_ID"]
-    with grpc.insecure_channel(endpoint, [("grpc.max_receive_message_length", -1)]) as channel:
+    unlimited = [("grpc.max_receive_message_length", -1)]
+    with grpc.insecure_channel(endpoint, unlimited) as channel:
         request = beam_provision_api_pb2.GetProvisionInfoRequest()
         provision = beam_provision_api_pb2_grpc.ProvisionServiceStub(channel)
         info = provision.GetProvisionInfo(request, metadata=identity).info
+    with grpc.insecure_channel(info.artifact_endpoint.url, unlimited) as channel:
         retrieval = beam_artifact_api_pb2_grpc.ArtifactRetrievalServiceStub(channel)
         for artifact in info.dependencies:
             name = _staged_name(artifact)
@@ -112,7 +119,7 @@ def _provision(endpoint: str, folder: Path) -> str:
         SEMI_PERSISTENT_DIRECTORY=str(folder),
         JOB_ID=info.metadata["job_id"],
     )
-    return str(info.metadata.get("gantry_packages_key", ""))
+    return dict(info.metadata)
 
 
 def _staged_name(artifact: beam_runner_api_pb2.ArtifactInformation) -> str:
@@ -134,7 +141,8 @@ def _save(
             digest.update(chunk)
             file.write(chunk)
     expected = beam_runner_api_pb2.ArtifactFilePayload.FromString(artifact.type_payload).sha256
-    if digest.hexdigest() != expected:
+    # Flink gives no hash.
+    if expected and digest.hexdigest() != expected:
         raise RuntimeError(f"The artifact {path.name} arrived damaged.")
 
 

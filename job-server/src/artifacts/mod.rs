@@ -1,6 +1,7 @@
 //! The files that a job's workers need. Clients stream them in and workers stream them out, so no
 //! two of the three share a file system.
 
+mod offer;
 pub mod packages;
 mod staging;
 mod store;
@@ -14,8 +15,12 @@ use gantry_proto::pipeline::{ArtifactFilePayload, ArtifactInformation, ArtifactS
 use gantry_proto::urn;
 use prost::Message;
 
+pub use offer::offer;
 pub use staging::Uploader;
 pub use store::{ArtifactStore, StoredFile};
+
+/// What a job has to stage, by the id of its environment.
+pub type Dependencies = BTreeMap<String, Vec<ArtifactInformation>>;
 
 /// A job's artifacts, by the id of their environment.
 pub type Staged = BTreeMap<String, Vec<Artifact>>;

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
+use gantry_proto::fn_api::ProvisionInfo;
 
 use crate::options::Options;
 
@@ -18,10 +19,18 @@ const AVRO_CLASSES: &str =
 
 /// The JVM that Beam's own tools would use.
 pub fn find() -> Option<PathBuf> {
-    let home = env::var_os("JAVA_HOME").map(|home| Path::new(&home).join("bin"));
+    find_tool("java", "JAVA_HOME")
+}
+
+pub fn find_maven() -> Option<PathBuf> {
+    find_tool("mvn", "MAVEN_HOME")
+}
+
+fn find_tool(name: &str, home_variable: &str) -> Option<PathBuf> {
+    let home = env::var_os(home_variable).map(|home| Path::new(&home).join("bin"));
     let path = env::var_os("PATH").unwrap_or_default();
     let folders = home.into_iter().chain(env::split_paths(&path));
-    folders.map(|folder| folder.join("java")).find(|java| java.is_file())
+    folders.map(|folder| folder.join(name)).find(|tool| tool.is_file())
 }
 
 pub(super) fn harness(
@@ -29,7 +38,7 @@ pub(super) fn harness(
     options: &Options,
     folder: &Path,
     id: &str,
-    url: &str,
+    info: &ProvisionInfo,
 ) -> Result<Command> {
     let own = env::var_os("CLASSPATH").unwrap_or_default();
     // In a file, because hundreds of jars exceed what one argument may hold.
@@ -46,6 +55,11 @@ pub(super) fn harness(
     let avro_classes = options.texts("avro_serializable_classes").collect::<Vec<_>>().join(",");
     let avro_classes = if avro_classes.is_empty() { AVRO_CLASSES } else { &avro_classes };
 
+    let endpoints = [
+        ("CONTROL", &info.control_endpoint),
+        ("LOGGING", &info.logging_endpoint),
+        ("STATUS", &info.status_endpoint),
+    ];
     let mut command = Command::new(find().context("there is no 'java' on PATH or in JAVA_HOME")?);
     command
         .args(["-XX:+UseParallelGC", "-XX:MaxRAMPercentage=50", "-XX:-OmitStackTraceInFastThrow"])
@@ -55,9 +69,8 @@ pub(super) fn harness(
         .arg(format!("@{}", class_path.display()))
         .arg("org.apache.beam.fn.harness.FnHarness")
         .env("HARNESS_ID", id)
-        .envs(
-            ["CONTROL", "LOGGING", "STATUS"]
-                .map(|service| (format!("{service}_API_SERVICE_DESCRIPTOR"), format!("url: {url:?}"))),
-        );
+        .envs(endpoints.into_iter().filter_map(|(service, endpoint)| {
+            Some((format!("{service}_API_SERVICE_DESCRIPTOR"), format!("url: {:?}", endpoint.as_ref()?.url)))
+        }));
     Ok(command)
 }

@@ -15,7 +15,7 @@ use gantry_proto::fn_api::provision_service_client::ProvisionServiceClient;
 use gantry_proto::fn_api::{GetProvisionInfoRequest, ProvisionInfo};
 use gantry_proto::job::GetArtifactRequest;
 use gantry_proto::job::artifact_retrieval_service_client::ArtifactRetrievalServiceClient;
-use gantry_proto::pipeline::{ArtifactFilePayload, ArtifactInformation};
+use gantry_proto::pipeline::{ApiServiceDescriptor, ArtifactFilePayload, ArtifactInformation};
 use gantry_proto::urn::artifact_role;
 use prost::Message;
 use sha2::{Digest, Sha256};
@@ -33,7 +33,7 @@ pub struct Boot {
     #[arg(long, env = "WORKER_ID", hide_env_values = true)]
     id: AsciiMetadataValue,
 
-    /// Gantry serves all of the Fn API there, so the other endpoints are accepted and ignored.
+    /// It names the other endpoints, so their flags are accepted and ignored.
     #[arg(long, value_name = "HOST:PORT")]
     provision_endpoint: String,
 
@@ -47,16 +47,16 @@ pub struct Boot {
 
 /// Returns only if the harness cannot be started.
 pub async fn run(boot: Boot) -> Result<()> {
-    let (url, id) = (&boot.provision_endpoint, boot.id.to_str()?);
-    let channel = Endpoint::from_shared(format!("http://{url}"))?.connect().await?;
-    let ProvisionInfo { dependencies, pipeline_options, runner_capabilities, .. } =
-        ProvisionServiceClient::new(channel.clone())
-            .max_decoding_message_size(LARGEST_MESSAGE)
-            .get_provision_info(boot.request(GetProvisionInfoRequest {}))
-            .await?
-            .into_inner()
-            .info
-            .unwrap_or_default();
+    let id = boot.id.to_str()?;
+    let info = ProvisionServiceClient::new(connect(&boot.provision_endpoint).await?)
+        .max_decoding_message_size(LARGEST_MESSAGE)
+        .get_provision_info(boot.request(GetProvisionInfoRequest {}))
+        .await?
+        .into_inner()
+        .info
+        .unwrap_or_default();
+    let ProvisionInfo { dependencies, runner_capabilities, .. } = &info;
+    let channel = connect(url(&info.artifact_endpoint)).await?;
     let (mut jars, mut go_binary) = (Vec::new(), None);
     for (index, artifact) in dependencies.iter().enumerate() {
         check_name(artifact)?;
@@ -69,13 +69,13 @@ pub async fn run(boot: Boot) -> Result<()> {
         }
     }
 
-    let options = Options::new(pipeline_options.unwrap_or_default());
+    let options = Options::new(info.pipeline_options.clone().unwrap_or_default());
     let options_file = boot.semi_persist_dir.join("options.json");
     fs::write(&options_file, options.to_json())?;
     let mut harness = match go_binary {
-        Some(binary) => go_harness(&binary, id, url),
+        Some(binary) => go_harness(&binary, id, &info),
         None if jars.iter().any(|path| path.extension().is_some_and(|extension| extension == "jar")) => {
-            java::harness(&jars, &options, &boot.semi_persist_dir, id, url)?
+            java::harness(&jars, &options, &boot.semi_persist_dir, id, &info)?
         }
         None => bail!("the job staged neither jars nor a Go binary; for Python, use gantry_beam.worker"),
     };
@@ -85,12 +85,22 @@ pub async fn run(boot: Boot) -> Result<()> {
     Err(harness.exec()).with_context(|| format!("cannot run '{}'", harness.get_program().display()))
 }
 
-fn go_harness(binary: &Path, id: &str, url: &str) -> Command {
+async fn connect(address: &str) -> Result<Channel> {
+    Ok(Endpoint::from_shared(format!("http://{address}"))?.connect().await?)
+}
+
+/// Empty for a service that the runner lacks.
+fn url(endpoint: &Option<ApiServiceDescriptor>) -> &str {
+    endpoint.as_ref().map_or("", |endpoint| &endpoint.url)
+}
+
+fn go_harness(binary: &Path, id: &str, info: &ProvisionInfo) -> Command {
     let mut command = Command::new(binary);
     command
         .args(["--worker=true", &format!("--id={id}")])
-        .args(["logging", "control"].map(|service| format!("--{service}_endpoint={url}")))
-        .env("STATUS_ENDPOINT", url);
+        .arg(format!("--logging_endpoint={}", url(&info.logging_endpoint)))
+        .arg(format!("--control_endpoint={}", url(&info.control_endpoint)))
+        .env("STATUS_ENDPOINT", url(&info.status_endpoint));
     command
 }
 
@@ -113,7 +123,8 @@ impl Boot {
             file.write_all(&chunk.data)?;
         }
         let expected = ArtifactFilePayload::decode(artifact.type_payload.clone())?.sha256;
-        ensure!(hex::encode(hasher.finalize()) == expected, "it arrived damaged");
+        // Flink gives no hash.
+        ensure!(expected.is_empty() || hex::encode(hasher.finalize()) == expected, "it arrived damaged");
         Ok(())
     }
 }

@@ -3,24 +3,15 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use futures::StreamExt;
-use gantry_proto::job::artifact_request_wrapper::Request;
-use gantry_proto::job::artifact_response_wrapper::Response;
-use gantry_proto::job::artifact_staging_service_client::ArtifactStagingServiceClient;
-use gantry_proto::job::{self as pb, ArtifactResponseWrapper, GetArtifactResponse};
+use gantry_proto::job as pb;
 use gantry_proto::pipeline::{ArtifactFilePayload, ArtifactInformation, Pipeline};
 use gantry_proto::urn;
 use prost::Message;
 use prost_types::value::Kind;
 use prost_types::{ListValue, Struct, Value};
-use tokio::sync::mpsc;
-use tokio_stream::wrappers::ReceiverStream;
-use tokio_util::io::ReaderStream;
 
-use super::{Client, Common, Exit, progress, status};
+use super::{Common, Exit, progress, status};
 use crate::serve::StopSignals;
-
-const CHUNK_BYTES: usize = 1 << 20;
 
 #[derive(clap::Args)]
 pub struct Flags {
@@ -77,7 +68,8 @@ pub async fn run(Flags { pipeline: file, option, detach, common }: Flags) -> Res
     };
     let mut client = common.server.client().await?;
     let prepared = client.jobs.prepare(request).await?.into_inner();
-    stage(&client, prepared.staging_session_token, &artifacts).await?;
+    let locate = |wanted: &_| artifacts.contains(wanted).then(|| path_of(wanted)).transpose();
+    crate::artifacts::offer(client.channel.clone(), prepared.staging_session_token, locate).await?;
     let mut stop = StopSignals::new()?;
     let request = pb::RunJobRequest { preparation_id: prepared.preparation_id, ..Default::default() };
     let job_id = client.jobs.run(request).await?.into_inner().job_id;
@@ -95,46 +87,11 @@ pub async fn run(Flags { pipeline: file, option, detach, common }: Flags) -> Res
     status::print_ending(&last, common.output)
 }
 
-/// Sends the files that the pipeline's environments name.
-async fn stage(client: &Client, staging_token: String, named: &[ArtifactInformation]) -> Result<()> {
-    let (answers, outbound) = mpsc::channel(2);
-    answers.send(ArtifactResponseWrapper { staging_token, ..Default::default() }).await?;
-    let mut staging = ArtifactStagingServiceClient::new(client.channel.clone());
-    let mut requests =
-        staging.reverse_artifact_retrieval_service(ReceiverStream::new(outbound)).await?.into_inner();
-    // If the server has hung up, its next message says why.
-    let answer = async |response, is_last| {
-        _ = answers
-            .send(ArtifactResponseWrapper { response: Some(response), is_last, ..Default::default() })
-            .await
-    };
-    while let Some(request) = requests.message().await?.and_then(|wrapper| wrapper.request) {
-        match request {
-            Request::ResolveArtifact(pb::ResolveArtifactsRequest { artifacts, .. }) => {
-                let same = pb::ResolveArtifactsResponse { replacements: artifacts };
-                answer(Response::ResolveArtifactResponse(same), false).await;
-            }
-            Request::GetArtifact(request) => {
-                let artifact = request.artifact.filter(|artifact| named.contains(artifact));
-                let artifact =
-                    artifact.context("the server asked for a file that the pipeline does not name")?;
-                let mut chunks = ReaderStream::with_capacity(open(artifact).await?, CHUNK_BYTES);
-                while let Some(data) = chunks.next().await {
-                    answer(Response::GetArtifactResponse(GetArtifactResponse { data: data? }), false).await;
-                }
-                answer(Response::GetArtifactResponse(GetArtifactResponse::default()), true).await;
-            }
-        }
-    }
-    Ok(())
-}
-
-async fn open(artifact: ArtifactInformation) -> Result<tokio::fs::File> {
+fn path_of(artifact: &ArtifactInformation) -> Result<PathBuf> {
     let kind = &artifact.type_urn;
     ensure!(
         kind == urn::artifact_type::FILE,
         "the pipeline has an artifact of type '{kind}', and only files can be staged"
     );
-    let path = ArtifactFilePayload::decode(artifact.type_payload)?.path;
-    tokio::fs::File::open(&path).await.with_context(|| format!("cannot read the pipeline's artifact {path}"))
+    Ok(ArtifactFilePayload::decode(artifact.type_payload.clone())?.path.into())
 }

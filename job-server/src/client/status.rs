@@ -56,7 +56,9 @@ fn describe(status: &JobStatus) -> String {
         format!("{} {}\n", if finding.is_problem { "Problem:" } else { "Note:   " }, line(&finding.text))
     });
     let mut sections = vec![headline(status), status.error.clone().unwrap_or_default(), findings.collect()];
-    if let Some(execution) = &status.execution {
+    if let Some(flink) = status.execution.as_ref().and_then(|execution| execution.flink.as_ref()) {
+        sections.push(format!("It was handed to Flink. {}", flink.url));
+    } else if let Some(execution) = &status.execution {
         let heads = ["STAGE", "DONE", "ELEMENTS", "RATE", "BACKLOG", "BUSY", "LAG", "HELD BY", "STARTS AT"];
         let does_work = |stage: &&Stage| stage.language.is_some() || stage.kind == "group";
         sections.push(table(heads, execution.stages.iter().filter(does_work).map(stage_row)));

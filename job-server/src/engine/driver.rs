@@ -127,7 +127,7 @@ impl Driver {
         let (job, stopping) = (self.job.clone(), self.engine.stopping.clone());
         let mut orders = job.take_orders();
         if self.scheduler.is_draining() {
-            job.drain();
+            let _ = job.drain();
         }
         let mut seconds = tokio::time::interval_at(Instant::now() + PUBLISH_INTERVAL, PUBLISH_INTERVAL);
         seconds.set_missed_tick_behavior(MissedTickBehavior::Delay);

@@ -11,9 +11,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-pub use output::{Console, Stream};
-pub use process::Program;
-pub use selection::{Environment, Policy, Selector, hide_secrets};
+pub use output::{Capture, Console, Stream};
+pub use process::{Program, tie_to_this_process};
+pub use selection::{Environment, Policy, Selector, hide_secrets, is_in_java_submitter};
 
 use crate::fn_api::Assignment;
 

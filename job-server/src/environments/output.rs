@@ -109,9 +109,13 @@ impl Capture {
     /// Call it once the worker has ended. Adds the end of its output to `ending`.
     pub async fn report(&mut self, ending: &str) -> String {
         let _ = tokio::time::timeout(LONGEST_FLUSH, std::mem::take(&mut self.pumps).join_all()).await;
+        format!("{ending} {}", self.tail())
+    }
+
+    pub fn tail(&self) -> String {
         match String::from_utf8_lossy(self.tail.lock().make_contiguous()).trim_end() {
-            "" => format!("{ending} It wrote no output."),
-            output => format!("{ending} Its last output:\n{output}"),
+            "" => "It wrote no output.".into(),
+            output => format!("Its last output:\n{output}"),
         }
     }
 }

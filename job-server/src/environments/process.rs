@@ -75,20 +75,14 @@ impl Launcher for Program {
             .env_remove(crate::config::POOL_SECRET_VARIABLE)
             .envs(&self.env)
             .env("WORKER_ID", &launch.worker_id)
-            .stdin(Stdio::null())
             .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .process_group(0);
+            .stderr(Stdio::piped());
         if let Some(cwd) = &self.cwd {
             command.current_dir(cwd);
         }
-        #[cfg(target_os = "linux")]
-        // SAFETY: the hook makes one system call, which is safe between fork and exec. The signal
-        // comes when the spawning thread ends, and the runtime's threads last as long as the server.
-        unsafe {
-            command.pre_exec(|| Ok(rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?));
-        }
-        let mut child = command.spawn().with_context(|| format!("cannot run '{}'", self.command))?;
+        let mut child = tie_to_this_process(&mut command)
+            .spawn()
+            .with_context(|| format!("cannot run '{}'", self.command))?;
         let group = child.id().and_then(|id| Pid::from_raw(id as i32)).map(Group);
         let mut output = Capture::default();
         output.pump(
@@ -99,6 +93,17 @@ impl Launcher for Program {
         output.pump(child.stderr.take().context("a worker has no output")?, Stream::Err, launch.console);
         Ok(Box::new(Process { child, group, output, _folder: folder }))
     }
+}
+
+/// The child dies with this process, and does not hear the terminal.
+pub fn tie_to_this_process(command: &mut Command) -> &mut Command {
+    #[cfg(target_os = "linux")]
+    // SAFETY: the hook makes one system call, which is safe between fork and exec. The signal
+    // comes when the spawning thread ends, and the runtime's threads last as long as the server.
+    unsafe {
+        command.pre_exec(|| Ok(rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?));
+    }
+    command.stdin(Stdio::null()).process_group(0)
 }
 
 /// Kills a worker and whatever it has started, when dropped.

@@ -94,10 +94,7 @@ impl Selection<'_> {
     async fn environment(&self, proto: &pb::Environment) -> Result<Environment> {
         proto.dependencies.iter().try_for_each(artifacts::check_name)?;
         let (options, (launcher, image)) = (self.options, self.provide(proto).await?);
-        // Such workers are threads of the submitter, so more of them gain nothing.
-        let is_in_submitter = proto.urn == urn::EXTERNAL
-            && options.is_loopback()
-            && !options.has_experiment("use_loopback_process_worker");
+        let is_in_submitter = is_in_submitter(proto, options);
         let parallelism = options.count("sdk_worker_parallelism")?.filter(|count| *count > 1);
         let (requested, limit) =
             (options.count("num_workers")?.or(parallelism), options.count("max_num_workers")?);
@@ -107,11 +104,6 @@ impl Selection<'_> {
         let (fewest, most) = (requested.unwrap_or(1), most.min(MOST_WORKERS));
         ensure!(fewest <= most, "it asks for {fewest} workers, and the limit is {most}");
         let is_multi_core = proto.supports(protocol::MULTI_CORE_BUNDLE_PROCESSING);
-        // Java offers its whole class path even to workers in its own JVM.
-        let is_in_java_submitter = is_in_submitter
-            && ExternalPayload::decode(proto.payload.clone())?
-                .endpoint
-                .is_some_and(|pool| Some(&*pool.url) == options.text("default_environment_config"));
         Ok(Environment {
             launcher,
             image,
@@ -122,7 +114,7 @@ impl Selection<'_> {
             is_in_submitter,
             is_deferrable: options.text("flexrs_goal").or(options.text("flex_r_s_goal"))
                 == Some("COST_OPTIMIZED"),
-            needs_artifacts: !is_in_java_submitter,
+            needs_artifacts: !is_in_java_submitter(proto, options)?,
         })
     }
 
@@ -223,6 +215,21 @@ impl Selection<'_> {
             }
         }
     }
+}
+
+/// Such workers are threads of the submitter, so more of them gain nothing.
+fn is_in_submitter(proto: &pb::Environment, options: &Options) -> bool {
+    proto.urn == urn::EXTERNAL
+        && options.is_loopback()
+        && !options.has_experiment("use_loopback_process_worker")
+}
+
+/// Java offers its whole class path even to workers in its own JVM.
+pub fn is_in_java_submitter(proto: &pb::Environment, options: &Options) -> Result<bool> {
+    Ok(is_in_submitter(proto, options)
+        && ExternalPayload::decode(proto.payload.clone())?
+            .endpoint
+            .is_some_and(|pool| Some(&*pool.url) == options.text("default_environment_config")))
 }
 
 fn environments(pipeline: &mut Pipeline) -> impl Iterator<Item = &mut pb::Environment> {

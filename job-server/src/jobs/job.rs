@@ -15,6 +15,7 @@ use gantry_proto::stored::{self, Details, Summary};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
+use tonic::Status;
 
 use super::feed::Feed;
 use crate::engine::wall_clock;
@@ -51,6 +52,7 @@ pub struct Job {
     /// It may hold secrets. Clients get [`Job::shown_pipeline`].
     pub pipeline: Pipeline,
     pub options: Options,
+    pub is_for_flink: bool,
     pub metrics: Mutex<Metrics>,
     /// Stands in for `metrics` in a job that was read from the history.
     final_metrics: Option<MetricResults>,
@@ -75,6 +77,7 @@ impl Job {
             submitted: wall_clock(),
             pipeline,
             options,
+            is_for_flink: false,
             metrics,
             final_metrics,
             execution,
@@ -87,10 +90,25 @@ impl Job {
         }
     }
 
+    pub(super) fn record(&self) -> stored::Job {
+        stored::Job {
+            name: self.name.clone(),
+            submitted: self.submitted,
+            pipeline: Some(self.pipeline.clone()),
+            options: Some(self.options.all.clone()),
+            is_for_flink: self.is_for_flink,
+            ..Default::default()
+        }
+    }
+
     pub(super) fn from_record(id: String, record: stored::Job) -> Self {
         let (pipeline, options) =
             (record.pipeline.unwrap_or_default(), Options::new(record.options.unwrap_or_default()));
-        Self { submitted: record.submitted, ..Self::new(id, record.name, pipeline, options) }
+        Self {
+            submitted: record.submitted,
+            is_for_flink: record.is_for_flink,
+            ..Self::new(id, record.name, pipeline, options)
+        }
     }
 
     pub(super) fn from_history(id: String, summary: Summary, details: Details) -> Self {
@@ -184,10 +202,16 @@ impl Job {
         }
     }
 
-    pub fn drain(&self) {
+    pub fn drain(&self) -> Result<(), Status> {
+        if self.is_for_flink {
+            return Err(Status::failed_precondition(
+                "Beam's Flink runner cannot drain a job. Cancel it, and its last checkpoint is kept",
+            ));
+        }
         if self.move_to(State::Draining) {
             self.drain_requested.cancel();
         }
+        Ok(())
     }
 
     /// Clients quote either the first error or the last, so this is the only message of that rank.

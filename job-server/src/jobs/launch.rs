@@ -5,6 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use futures::FutureExt;
+use futures::future::BoxFuture;
 use gantry_core::plan::Plan;
 use gantry_core::scheduler::{Limits, Renames, Scheduler};
 use gantry_core::store::{Checkpoint, Retained, Store};
@@ -16,7 +18,11 @@ use super::job::{CopyOrder, Job, State};
 use super::{Ending, Importance, Registry, feed};
 use crate::artifacts::Staged;
 use crate::engine::{Submission, offload, wall_clock};
+use crate::flink;
 use crate::storage::JobFolder;
+
+/// What either engine makes of a job.
+pub(super) type Life = BoxFuture<'static, Ending>;
 
 enum Origin {
     /// The folder has a checkpoint if the job is an update or starts from a snapshot.
@@ -66,12 +72,7 @@ fn restore(
 
 impl Registry {
     /// Once this has returned, the job survives a restart.
-    pub(super) async fn submit(
-        &self,
-        job: Arc<Job>,
-        plan: Arc<Plan>,
-        artifacts: Staged,
-    ) -> Result<Submission> {
+    pub(super) async fn submit(&self, job: Arc<Job>, plan: Arc<Plan>, artifacts: Staged) -> Result<Life> {
         let (options, folder) = (&job.options, self.folder.job_folder(&job.id));
         let (is_update, snapshot) =
             (options.flag("update"), options.text("create_from_snapshot").filter(|id| !id.is_empty()));
@@ -82,7 +83,7 @@ impl Registry {
                 !is_update && snapshot.is_none(),
                 "--update and --create_from_snapshot need the --job_endpoint of a `gantry serve`"
             );
-            return self.load(job, artifacts, origin).await;
+            return Ok(self.engine.clone().run(self.load(job, artifacts, origin).await?).boxed());
         }
         folder.create()?;
         let replaced = match (is_update, snapshot) {
@@ -96,21 +97,29 @@ impl Registry {
         };
 
         let submission = self.load(job.clone(), artifacts.clone(), origin).await?;
-        let record = stored::Job {
-            name: job.name.clone(),
-            submitted: job.submitted,
-            pipeline: Some(job.pipeline.clone()),
-            options: Some(options.all.clone()),
-            replaces: replaced.as_ref().map(|(old, _)| old.id.clone()).unwrap_or_default(),
-            ..Default::default()
-        };
+        let replaces = replaced.as_ref().map(|(old, _)| old.id.clone()).unwrap_or_default();
+        let record = stored::Job { replaces, ..job.record() };
         offload(true, move || folder.write_record(record, &artifacts)).await?;
         if let Some((old, replace)) = replaced {
             old.log(Importance::JobMessageBasic, format!("Replaced by {}.", job.id));
             let _ = replace.send(());
             feed::ended(old.subscribe()).await;
         }
-        Ok(submission)
+        Ok(self.engine.clone().run(submission).boxed())
+    }
+
+    /// Once this has returned, the job survives a restart.
+    pub(super) async fn submit_to_flink(&self, job: Arc<Job>, artifacts: Staged) -> Result<Life> {
+        let (folder, record, files) = (self.folder.job_folder(&job.id), job.record(), artifacts.clone());
+        offload(true, move || folder.create().and_then(|()| folder.write_record(record, &files))).await?;
+        Ok(self.life_on_flink(job, artifacts))
+    }
+
+    fn life_on_flink(&self, job: Arc<Job>, artifacts: Staged) -> Life {
+        let (flink, folder) = (self.flink.clone(), self.folder.job_folder(&job.id));
+        flink::Assignment { flink, job, folder, artifacts, stopping: self.engine.stopping.clone() }
+            .run()
+            .boxed()
     }
 
     /// The job stands still until the sender is used, which ends it, or dropped.
@@ -192,21 +201,25 @@ impl Registry {
                     let artifacts = folder
                         .read_artifacts(artifacts, &registry.artifacts)
                         .context("an artifact is missing")?;
-                    registry.load(job.clone(), artifacts, Origin::Restart).await
+                    if job.is_for_flink {
+                        return Ok(registry.life_on_flink(job.clone(), artifacts));
+                    }
+                    let submission = registry.load(job.clone(), artifacts, Origin::Restart).await?;
+                    anyhow::Ok(registry.engine.clone().run(submission).boxed())
                 };
                 match loading.await {
-                    Ok(submission) => {
+                    Ok(life) => {
                         job.log(
                             Importance::JobMessageBasic,
                             "Resuming after a restart of the server.".into(),
                         );
-                        registry.engine.clone().run(submission).await
+                        life.await
                     }
                     Err(_) if registry.engine.stopping.is_cancelled() => Ending::Suspended,
                     Err(_) if job.cancel_requested.is_cancelled() => Ending::Reached(State::Cancelled),
                     Err(error) => Ending::Failed {
                         cause: format!("The job cannot resume: {error:#}"),
-                        keeps_checkpoint: true,
+                        keeps_checkpoint: !job.is_for_flink,
                     },
                 }
             });
@@ -222,6 +235,7 @@ impl Job {
         to: std::path::PathBuf,
         is_replaced: Option<oneshot::Receiver<()>>,
     ) -> Result<()> {
+        ensure!(!self.is_for_flink, "{} is on Flink, where `flink savepoint` saves its state", self.id);
         let (copied, outcome) = oneshot::channel();
         let order = async {
             self.orders.send(CopyOrder { to, copied, is_replaced }).ok()?;

@@ -1,13 +1,13 @@
 //! The server's jobs, from Prepare until they drop out of its history.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use gantry_core::plan::Plan;
 use gantry_proto::job::PrepareJobRequest;
-use gantry_proto::pipeline::ArtifactInformation;
+use gantry_proto::pipeline::Pipeline;
 use parking_lot::Mutex;
 use tokio_util::task::TaskTracker;
 use tonic::Status;
@@ -15,9 +15,10 @@ use tonic::Status;
 use super::Ending;
 use super::job::{Job, State};
 use super::service::refusal;
-use crate::artifacts::{ArtifactStore, Staged, Uploader};
+use crate::artifacts::{ArtifactStore, Dependencies, Staged, Uploader};
 use crate::engine::{Engine, offload};
 use crate::environments::Selector;
+use crate::flink::{self, Flink};
 use crate::options::Options;
 use crate::storage::DataFolder;
 
@@ -25,6 +26,7 @@ const PREPARATION_LIFETIME: Duration = Duration::from_secs(3600);
 
 pub struct Registry {
     pub engine: Arc<Engine>,
+    pub(super) flink: Option<Arc<Flink>>,
     pub(super) artifacts: ArtifactStore,
     pub selector: Selector,
     pub(super) folder: DataFolder,
@@ -37,10 +39,10 @@ pub struct Registry {
 
 struct Prepared {
     job: Job,
-    plan: Arc<Plan>,
+    /// Absent in a job for Flink.
+    plan: Option<Arc<Plan>>,
     staging_token: String,
-    /// What to stage, by environment id.
-    dependencies: BTreeMap<String, Vec<ArtifactInformation>>,
+    dependencies: Dependencies,
     /// Present once all are staged.
     artifacts: Option<Staged>,
     since: Instant,
@@ -48,14 +50,15 @@ struct Prepared {
 
 impl Registry {
     pub fn new(
-        engine: Engine,
+        (engine, flink): (Engine, Option<Flink>),
         artifacts: ArtifactStore,
         selector: Selector,
         folder: DataFolder,
         most_jobs: usize,
     ) -> Self {
         let (prepared, live, running) = Default::default();
-        Self { engine: Arc::new(engine), artifacts, selector, folder, most_jobs, prepared, live, running }
+        let (engine, flink) = (Arc::new(engine), flink.map(Arc::new));
+        Self { engine, flink, artifacts, selector, folder, most_jobs, prepared, live, running }
     }
 
     fn check_room(&self, jobs: usize, kind: &str) -> Result<(), Status> {
@@ -80,25 +83,43 @@ impl Registry {
     async fn plan(&self, request: PrepareJobRequest) -> Result<Prepared> {
         let mut pipeline = request.pipeline.context("the request has no pipeline")?;
         let options = Options::new(request.pipeline_options.unwrap_or_default());
-        let selection = self.selector.for_job(&pipeline, &options);
-        selection.choose_alternatives(&mut pipeline).await;
-        let is_streaming = options.flag("streaming");
-        let (plan, pipeline) = offload(true, move || (Plan::new(&pipeline, is_streaming), pipeline)).await;
-        let plan = Arc::new(plan?);
-        let environments = plan.environments.iter().zip(selection.environments(&plan).await?);
-        let dependencies: BTreeMap<_, _> = environments
-            .filter(|(planned, chosen)| chosen.needs_artifacts && !planned.proto.dependencies.is_empty())
-            .map(|(planned, _)| (planned.id.clone(), planned.proto.dependencies.clone()))
-            .collect();
+        let is_for_flink = flink::is_wanted(&options, self.flink.as_deref())?;
+        let (plan, dependencies) = match self.flink.as_ref().filter(|_| is_for_flink) {
+            Some(flink) => (None, flink.accept(&mut pipeline, &options).await?),
+            None => {
+                self.plan_natively(&mut pipeline, &options).await.map(|(plan, rest)| (Some(plan), rest))?
+            }
+        };
         let name = options.text("job_name").map_or(request.job_name, Into::into);
+        let mut job = Job::new(format!("job-{}", &crate::secret()[..12]), name, pipeline, options);
+        job.is_for_flink = is_for_flink;
         Ok(Prepared {
-            job: Job::new(format!("job-{}", &crate::secret()[..12]), name, pipeline, options),
+            job,
             plan,
             staging_token: crate::secret(),
             artifacts: dependencies.is_empty().then(Staged::new),
             dependencies,
             since: Instant::now(),
         })
+    }
+
+    async fn plan_natively(
+        &self,
+        pipeline: &mut Pipeline,
+        options: &Options,
+    ) -> Result<(Arc<Plan>, Dependencies)> {
+        let selection = self.selector.for_job(pipeline, options);
+        selection.choose_alternatives(pipeline).await;
+        let (is_streaming, lent) = (options.flag("streaming"), std::mem::take(pipeline));
+        let (plan, returned) = offload(true, move || (Plan::new(&lent, is_streaming), lent)).await;
+        *pipeline = returned;
+        let plan = Arc::new(plan?);
+        let environments = plan.environments.iter().zip(selection.environments(&plan).await?);
+        let dependencies = environments
+            .filter(|(planned, chosen)| chosen.needs_artifacts && !planned.proto.dependencies.is_empty())
+            .map(|(planned, _)| (planned.id.clone(), planned.proto.dependencies.clone()))
+            .collect();
+        Ok((plan, dependencies))
     }
 
     pub async fn stage(&self, client: &mut Uploader) -> Result<(), Status> {
@@ -134,10 +155,12 @@ impl Registry {
         };
         self.check_room(self.live.lock().len(), "running")?;
         let job = Arc::new(job);
-        let submitted = self.submit(job.clone(), plan, artifacts.unwrap_or_default()).await;
-        let submission =
-            submitted.inspect_err(|_| drop(self.folder.job_folder(id).remove())).map_err(refusal)?;
-        self.spawn(job, self.engine.clone().run(submission));
+        let artifacts = artifacts.unwrap_or_default();
+        let life = match plan {
+            Some(plan) => self.submit(job.clone(), plan, artifacts).await,
+            None => self.submit_to_flink(job.clone(), artifacts).await,
+        };
+        self.spawn(job, life.inspect_err(|_| drop(self.folder.job_folder(id).remove())).map_err(refusal)?);
         Ok(())
     }
 

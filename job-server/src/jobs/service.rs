@@ -108,7 +108,7 @@ impl JobService for Service {
 
     async fn drain(&self, request: Request<pb::DrainJobRequest>) -> Reply<pb::DrainJobResponse> {
         let job = self.registry.get(&request.get_ref().job_id)?;
-        job.drain();
+        job.drain()?;
         Ok(Response::new(pb::DrainJobResponse { state: job.state().state }))
     }
 

@@ -18,6 +18,13 @@ pub fn of_stages(execution: &Execution) -> Vec<Finding> {
     let checks: [Check; 6] = [stuck, no_workers, hot_key, watermark, straggler, retries];
     let run = |check: Check| execution.stages.iter().filter_map(move |stage| check(stage, execution));
     let mut findings: Vec<_> = checks.into_iter().flat_map(run).collect();
+    let on_flink = execution.flink.iter().filter_map(|flink| flink.problem.clone());
+    findings.extend(on_flink.map(|text| Finding {
+        kind: "flink".into(),
+        is_problem: true,
+        text,
+        ..Finding::default()
+    }));
     findings.sort_by_key(|finding| !finding.is_problem);
     findings
 }

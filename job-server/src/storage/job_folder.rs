@@ -1,4 +1,5 @@
-//! The folder of a job that has not ended: its record, its artifacts and its checkpoint.
+//! The folder of a job that has not ended: its record, its artifacts, and its checkpoint or its
+//! handover to Flink.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -12,6 +13,7 @@ use super::DataFolder;
 use crate::artifacts::{Artifact, ArtifactStore, Staged};
 
 const RECORD: &str = "job";
+const HANDOVER: &str = "handover";
 
 #[derive(Clone)]
 pub struct JobFolder {
@@ -59,6 +61,15 @@ impl JobFolder {
 
     pub fn read_record(&self) -> io::Result<stored::Job> {
         file::read(&self.path.join(RECORD))
+    }
+
+    pub fn write_handover(&self, handover: &stored::Handover) -> io::Result<()> {
+        file::replace(&self.path.join(HANDOVER), &file::encode(handover), true)
+    }
+
+    pub fn read_handover(&self) -> io::Result<Option<stored::Handover>> {
+        let path = self.path.join(HANDOVER);
+        path.try_exists()?.then(|| file::read(&path)).transpose()
     }
 
     pub fn read_artifacts(

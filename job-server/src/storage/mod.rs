@@ -7,12 +7,13 @@ mod history;
 mod job_folder;
 mod snapshots;
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use tempfile::TempDir;
 
 pub use history::History;
 pub use job_folder::JobFolder;
@@ -55,6 +56,19 @@ impl DataFolder {
             (Snapshots(snapshots), History::open(history, is_durable, jobs_remembered)?);
         Ok(Self { id, scratch, jobs, snapshots, history, is_durable, _lock: lock })
     }
+}
+
+/// Only this user may enter it.
+pub fn temporary_folder(parent: &Path) -> Result<TempDir> {
+    let mut builder = tempfile::Builder::new();
+    builder.prefix("gantry-").permissions(Permissions::from_mode(0o700));
+    let folder = fs::create_dir_all(parent).and_then(|()| builder.tempdir_in(parent));
+    folder.with_context(|| format!("cannot make a folder in {}", parent.display()))
+}
+
+/// A socket's path must be short, which the temporary folder's may not be.
+pub fn socket_folder() -> Result<TempDir> {
+    temporary_folder(Path::new("/tmp"))
 }
 
 fn make_private(folder: &Path) -> io::Result<()> {

@@ -26,7 +26,7 @@ impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
         let code = match self.0.code() {
             Code::NotFound => StatusCode::NOT_FOUND,
-            Code::InvalidArgument => StatusCode::BAD_REQUEST,
+            Code::InvalidArgument | Code::FailedPrecondition => StatusCode::BAD_REQUEST,
             _ => StatusCode::INTERNAL_SERVER_ERROR,
         };
         (code, self.0.message().to_owned()).into_response()
@@ -88,5 +88,5 @@ async fn cancel(State(monitor): State<Monitor>, Path(job): Path<String>) -> Answ
 }
 
 async fn drain(State(monitor): State<Monitor>, Path(job): Path<String>) -> Answer<()> {
-    Ok(Json(monitor.with_job(job, |job| job.drain()).await?))
+    Ok(Json(monitor.with_job(job, |job| job.drain()).await??))
 }

@@ -17,7 +17,7 @@ use crate::coder::wire;
 use crate::plan::{DescriptorId, Plan};
 use crate::task::TaskId;
 
-const TRANSFORM_LABEL: &str = "PTRANSFORM";
+pub const TRANSFORM_LABEL: &str = "PTRANSFORM";
 const COLLECTION_LABEL: &str = "PCOLLECTION";
 
 type Name = (String, String, BTreeMap<String, String>);

@@ -65,9 +65,11 @@ export function jobPage(main, id, signal) {
     show(title, job.name || job.id, " ", state(job));
     const kind = execution && (execution.is_streaming ? "streaming" : "batch");
     const parts = [job.id, kind, `submitted ${new Date(job.submitted).toLocaleString()}`, duration(job.seconds)];
-    show(facts, parts.filter(Boolean).join(" · "), job.progress != null && bar(job.progress));
+    const flink = execution?.flink?.url;
+    const link = flink ? [" · ", html("a", { href: flink, target: "_blank", rel: "noreferrer" }, "Open in Flink")] : [];
+    show(facts, parts.filter(Boolean).join(" · "), link, job.progress != null && bar(job.progress));
     cancel.hidden = job.ended != null;
-    drain.hidden = job.state !== "RUNNING" || kind === "batch";
+    drain.hidden = job.state !== "RUNNING" || kind === "batch" || Boolean(flink);
     show(trouble, findings(status));
     await tab?.update(status);
     return job.ended == null;

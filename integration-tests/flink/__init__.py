@@ -1,0 +1,1 @@
+"""Jobs on a real Flink cluster. They run under ``containers.engine``."""
