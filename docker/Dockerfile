@@ -96,4 +96,5 @@ COPY job-server/src/flink/java/JobServer.java /
 USER 10001:10001
 HEALTHCHECK --interval=5s --start-period=60s CMD ["bash", "-c", ": </dev/tcp/127.0.0.1/8099"]
 ENTRYPOINT ["java", "--add-opens=java.base/java.lang=ALL-UNNAMED", "--add-opens=java.base/java.util=ALL-UNNAMED", \
-    "-XX:TieredStopAtLevel=1", "-cp", "/jars/*", "/JobServer.java", "/tmp/staged"]
+    "-XX:TieredStopAtLevel=1", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", \
+    "-cp", "/jars/*", "/JobServer.java", "/tmp/staged"]

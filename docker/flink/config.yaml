@@ -1,8 +1,13 @@
 # The JobManager and the TaskManagers of the `flink` profile share these. See docs/flink.md.
 jobmanager.rpc.address: flink-jobmanager
 jobmanager.memory.process.size: 1200m
-taskmanager.memory.process.size: 2g
+taskmanager.memory.process.size: 2500m
+# Beam's gRPC buffers, and its classes, which each job loads anew.
+taskmanager.memory.task.off-heap.size: 256m
+taskmanager.memory.jvm-metaspace.size: 512m
 
+# Otherwise a batch job fails with its first task. Gantry ends a job that keeps failing.
+restart-strategy.type: exponential-delay
 execution.checkpointing.dir: file:///checkpoints
 # State may then outgrow a TaskManager's memory.
 state.backend.type: rocksdb

@@ -99,7 +99,7 @@ def join(p, folder, step=lambda element: element):
 
 
 class _RunningTotal(beam.DoFn):
-    TOTAL = userstate.CombiningValueStateSpec("total", beam.coders.VarIntCoder(), sum)
+    TOTAL = userstate.CombiningValueStateSpec("total", sum)
     END = userstate.TimerSpec("end", userstate.TimeDomain.WATERMARK)
 
     def process(
@@ -133,7 +133,7 @@ def stream(p, folder, stop, step=lambda element: element):
 
     folder.write(
         p
-        | Count(pause_every=20, stop=stop)
+        | Count(pause_every=150, stop=stop)
         | "step" >> beam.Map(step)
         | beam.Map(lambda number: (number % KEYS, number)).with_output_types(tuple[int, int])
         | beam.WindowInto(beam.window.FixedWindows(WINDOW_SECONDS))

@@ -62,19 +62,19 @@ def test_a_stream_is_exact_after_a_task_manager_is_killed(cluster, server):
         return number
 
     given = on_flink("--streaming", "--checkpointing_interval=1000", endpoint=server.endpoint)
-    result = pipelines.stream(given, folder, 3000, slowly).run()
+    result = pipelines.stream(given, folder, 1500, slowly).run()
     until(folder.lines)
     before = completed_checkpoints(result.job_id())
     until(lambda: completed_checkpoints(result.job_id()) > before)
     cluster.compose("kill", "flink-taskmanager-1")
     try:
-        assert len(folder.lines()) < 30
+        assert len(folder.lines()) < 15
         assert "restarting" in finding(server, result.job_id(), "flink")[0]["text"]
     finally:
         cluster.compose("start", "flink-taskmanager-1")
     folder.release()
     assert result.wait_until_finish() == "DONE"
-    assert folder.lines() == pipelines.stream_result(3000)
+    assert folder.lines() == pipelines.stream_result(1500)
     assert rest.about(result.job_id(), "checkpoints")["counts"]["restored"] > 0
 
 

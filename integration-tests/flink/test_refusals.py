@@ -91,7 +91,7 @@ def test_jars_for_another_version(cluster):
     ("flag", "remedy"),
     [
         ("--environment_type=LOOPBACK", "Leave out --environment_type"),
-        ("--sdk_container_image=example/own", "list it in --flink-images"),
+        ("--environment_config=example/own", "list it in --flink-images"),
         ("--update", "--savepoint_path"),
         ("--experiments=engine=spark", "choose 'native' or 'flink'"),
     ],

@@ -1,6 +1,8 @@
 """A job changes engine by one flag, and its output does not change."""
 
 
+import random
+
 import apache_beam as beam
 import pytest
 from apache_beam.io.external.generate_sequence import GenerateSequence
@@ -73,6 +75,9 @@ def test_java_and_go_choose_flink_with_an_experiment(cluster, check):
 
 def test_staged_packages_reach_the_workers_with_no_shared_folder(server, tmp_path):
     staged = packages.all_three_kinds(tmp_path, "for Flink")
+    # The TaskManager hands it over in pieces.
+    text = random.Random(0).randbytes(5 << 20).hex()
+    packages.wheel(tmp_path, "extra", f"NAME = __name__\n# {text}")
     given = flags(*staged, endpoint=server.endpoint)
     result = jobs.check_packages("for Flink", *given)
     assert rest.about(result.job_id())["state"] == "FINISHED"

@@ -11,6 +11,7 @@ use crate::secrets::{MASK, each_text, mask_within};
 
 /// Anything shorter would be masked wherever it happens to occur in a log line.
 const SHORTEST_SECRET: usize = 6;
+const GO_OPTIONS: &str = "beam:option:go_options:v1";
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
@@ -57,7 +58,7 @@ impl Options {
 
     fn get(&self, name: &str) -> Option<&Kind> {
         // Go nests its flags.
-        let in_go = || nested(nested(&self.all, "beam:option:go_options:v1")?, "options")?.fields.get(name);
+        let in_go = || nested(nested(&self.all, GO_OPTIONS)?, "options")?.fields.get(name);
         self.all.fields.get(&format!("beam:option:{name}:v1")).or_else(in_go)?.kind.as_ref()
     }
 
@@ -115,6 +116,10 @@ impl Options {
 
     pub fn has_experiment(&self, name: &str) -> bool {
         self.texts("experiments").any(|experiment| experiment == name)
+    }
+
+    pub fn is_from_go(&self) -> bool {
+        self.all.fields.contains_key(GO_OPTIONS)
     }
 
     /// Whether workers sample elements, if only those that fail.

@@ -8,6 +8,7 @@ import ctypes
 import gc
 import hashlib
 import io
+import json
 import logging
 import os
 import sys
@@ -31,6 +32,8 @@ from google.protobuf import json_format, text_format
 
 from gantry_beam import nursery, packages, tuning
 from gantry_beam.environment import bootstrap
+
+_CONTINUATION = "gantry:artifact:role:continuation:v1"
 
 
 def main() -> None:
@@ -61,8 +64,8 @@ def run(arguments: list[str]) -> NoReturn:
     logging.root.handlers.clear()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True)
-    # Flink gives no metadata, and the tuning relies on what the native engine promises.
-    if metadata:
+    # The tuning makes state requests that Flink does not know.
+    if metadata.get("gantry_engine") == "native":
         tuning.apply()
     gc.enable()
     sdk_worker_main.main(sys.argv)
@@ -100,16 +103,17 @@ def _provision(endpoint: str, folder: Path) -> dict[str, str]:
         info = provision.GetProvisionInfo(request, metadata=identity).info
     with grpc.insecure_channel(info.artifact_endpoint.url, unlimited) as channel:
         retrieval = beam_artifact_api_pb2_grpc.ArtifactRetrievalServiceStub(channel)
-        for artifact in info.dependencies:
-            name = _staged_name(artifact)
+        for pieces in _files(info.dependencies):
+            name = _staged_name(pieces[0])
             # A worker that has started over has them already.
             if name and not (path := folder / "staged" / name).exists():
-                wanted = beam_artifact_api_pb2.GetArtifactRequest(artifact=artifact)
-                chunks = retrieval.GetArtifact(wanted, metadata=identity)
-                _save(artifact, (chunk.data for chunk in chunks), path)
+                wanted = (beam_artifact_api_pb2.GetArtifactRequest(artifact=one) for one in pieces)
+                answers = (retrieval.GetArtifact(one, metadata=identity) for one in wanted)
+                _save(pieces[0], (chunk.data for answer in answers for chunk in answer), path)
 
     options_file = folder / "options.json"
-    options_file.write_text(json_format.MessageToJson(info.pipeline_options))
+    options = json.loads(json_format.MessageToJson(info.pipeline_options), parse_float=_number)
+    options_file.write_text(json.dumps(options))
     os.environ.update(
         CONTROL_API_SERVICE_DESCRIPTOR=text_format.MessageToString(info.control_endpoint),
         LOGGING_API_SERVICE_DESCRIPTOR=text_format.MessageToString(info.logging_endpoint),
@@ -120,6 +124,24 @@ def _provision(endpoint: str, folder: Path) -> dict[str, str]:
         JOB_ID=info.metadata["job_id"],
     )
     return dict(info.metadata)
+
+
+def _number(text: str) -> float:
+    """Other SDKs send integers as doubles, and Beam's parser refuses "2.0" for one."""
+    number = float(text)
+    return int(number) if number.is_integer() else number
+
+
+def _files(
+    artifacts: Iterable[beam_runner_api_pb2.ArtifactInformation],
+) -> list[list[beam_runner_api_pb2.ArtifactInformation]]:
+    """Each file's pieces. On Flink, a large file has several."""
+    files: list[list[beam_runner_api_pb2.ArtifactInformation]] = []
+    for artifact in artifacts:
+        if artifact.role_urn != _CONTINUATION:
+            files.append([])
+        files[-1].append(artifact)
+    return files
 
 
 def _staged_name(artifact: beam_runner_api_pb2.ArtifactInformation) -> str:

@@ -15,9 +15,12 @@ use gantry_proto::pipeline::{ArtifactFilePayload, ArtifactInformation, ArtifactS
 use gantry_proto::urn;
 use prost::Message;
 
-pub use offer::offer;
+pub use offer::{Extent, offer};
 pub use staging::Uploader;
 pub use store::{ArtifactStore, StoredFile};
+
+/// The role of an artifact whose bytes continue those of the one before it.
+pub const CONTINUATION: &str = "gantry:artifact:role:continuation:v1";
 
 /// What a job has to stage, by the id of its environment.
 pub type Dependencies = BTreeMap<String, Vec<ArtifactInformation>>;

@@ -22,7 +22,7 @@ use sha2::{Digest, Sha256};
 use tonic::metadata::AsciiMetadataValue;
 use tonic::transport::{Channel, Endpoint};
 
-use crate::artifacts::{check_name, staged_name};
+use crate::artifacts::{CONTINUATION, check_name, staged_name};
 use crate::fn_api::WORKER_ID_HEADER;
 use crate::listen::LARGEST_MESSAGE;
 use crate::options::Options;
@@ -58,11 +58,12 @@ pub async fn run(boot: Boot) -> Result<()> {
     let ProvisionInfo { dependencies, runner_capabilities, .. } = &info;
     let channel = connect(url(&info.artifact_endpoint)).await?;
     let (mut jars, mut go_binary) = (Vec::new(), None);
-    for (index, artifact) in dependencies.iter().enumerate() {
+    for (index, pieces) in dependencies.chunk_by(|_, next| next.role_urn == CONTINUATION).enumerate() {
+        let artifact = &pieces[0];
         check_name(artifact)?;
         let name = staged_name(artifact).unwrap_or_else(|| format!("artifact-{index}"));
         let path = boot.semi_persist_dir.join("staged").join(&name);
-        boot.download(&channel, artifact, &path).await.with_context(|| format!("cannot fetch '{name}'"))?;
+        boot.download(&channel, pieces, &path).await.with_context(|| format!("cannot fetch '{name}'"))?;
         match artifact.role_urn.as_str() {
             artifact_role::GO_WORKER_BINARY => go_binary = Some(path),
             _ => jars.push(path),
@@ -111,18 +112,19 @@ impl Boot {
         request
     }
 
-    async fn download(&self, channel: &Channel, artifact: &ArtifactInformation, path: &Path) -> Result<()> {
-        let request = self.request(GetArtifactRequest { artifact: Some(artifact.clone()) });
-        let mut chunks =
-            ArtifactRetrievalServiceClient::new(channel.clone()).get_artifact(request).await?.into_inner();
+    async fn download(&self, channel: &Channel, pieces: &[ArtifactInformation], path: &Path) -> Result<()> {
         path.parent().map(fs::create_dir_all).transpose()?;
         let mut file = fs::File::options().write(true).create(true).truncate(true).mode(0o700).open(path)?;
-        let mut hasher = Sha256::new();
-        while let Some(chunk) = chunks.message().await? {
-            hasher.update(&chunk.data);
-            file.write_all(&chunk.data)?;
+        let (mut client, mut hasher) = (ArtifactRetrievalServiceClient::new(channel.clone()), Sha256::new());
+        for piece in pieces {
+            let request = self.request(GetArtifactRequest { artifact: Some(piece.clone()) });
+            let mut chunks = client.get_artifact(request).await?.into_inner();
+            while let Some(chunk) = chunks.message().await? {
+                hasher.update(&chunk.data);
+                file.write_all(&chunk.data)?;
+            }
         }
-        let expected = ArtifactFilePayload::decode(artifact.type_payload.clone())?.sha256;
+        let expected = ArtifactFilePayload::decode(pieces[0].type_payload.clone())?.sha256;
         // Flink gives no hash.
         ensure!(expected.is_empty() || hex::encode(hasher.finalize()) == expected, "it arrived damaged");
         Ok(())

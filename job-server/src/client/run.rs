@@ -11,6 +11,7 @@ use prost_types::value::Kind;
 use prost_types::{ListValue, Struct, Value};
 
 use super::{Common, Exit, progress, status};
+use crate::artifacts::{Extent, offer};
 use crate::serve::StopSignals;
 
 #[derive(clap::Args)]
@@ -68,8 +69,9 @@ pub async fn run(Flags { pipeline: file, option, detach, common }: Flags) -> Res
     };
     let mut client = common.server.client().await?;
     let prepared = client.jobs.prepare(request).await?.into_inner();
-    let locate = |wanted: &_| artifacts.contains(wanted).then(|| path_of(wanted)).transpose();
-    crate::artifacts::offer(client.channel.clone(), prepared.staging_session_token, locate).await?;
+    let locate =
+        |wanted: &_| artifacts.contains(wanted).then(|| path_of(wanted).map(Extent::whole)).transpose();
+    offer(client.channel.clone(), prepared.staging_session_token, locate).await?;
     let mut stop = StopSignals::new()?;
     let request = pb::RunJobRequest { preparation_id: prepared.preparation_id, ..Default::default() };
     let job_id = client.jobs.run(request).await?.into_inner().job_id;

@@ -18,6 +18,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(500);
 const LONGEST_ABSENCE: Duration = Duration::from_secs(20);
 /// A cancel has to return, even if the cluster is gone for good.
 const LONGEST_SILENCE_AFTER_CANCEL: Duration = Duration::from_secs(15);
+const RESTARTING: &str = "Flink is restarting the job after a failure. The log has its cause.";
 
 /// Waits out a cluster that does not answer, for however long that lasts.
 struct Contact<'a> {
@@ -54,7 +55,7 @@ impl Contact<'_> {
                     {
                         bail!("The job was not cancelled, and may still run: {error:#}");
                     }
-                    report(self.job, Some(format!("The job's state is unknown: {error:#}")));
+                    report_silence(self.job, &error);
                 }
             }
             tokio::time::sleep(POLL_INTERVAL).await;
@@ -62,14 +63,20 @@ impl Contact<'_> {
     }
 }
 
-/// Sets the problem that the job's status shows, and logs it if there was none.
-fn report(job: &Job, problem: Option<String>) {
+/// Returns the problem that the job's status showed before.
+fn show_problem(job: &Job, problem: Option<&str>) -> Option<String> {
     let mut execution = job.execution.lock();
-    let shown = &mut execution.get_or_insert_default().flink.get_or_insert_default().problem;
-    if let (None, Some(problem)) = (&shown, &problem) {
-        job.log(Importance::JobMessageWarning, problem.clone());
+    std::mem::replace(
+        &mut execution.get_or_insert_default().flink.get_or_insert_default().problem,
+        problem.map(Into::into),
+    )
+}
+
+fn report_silence(job: &Job, error: &anyhow::Error) {
+    let text = format!("The job's state is unknown: {error:#}");
+    if show_problem(job, Some(&text)).is_none_or(|earlier| earlier == RESTARTING) {
+        job.log(Importance::JobMessageWarning, text);
     }
-    *shown = problem;
 }
 
 pub async fn until_end(job: &Job, handover: Handover) -> Result<Ending> {
@@ -89,7 +96,7 @@ pub async fn until_end(job: &Job, handover: Handover) -> Result<Ending> {
             Ok(Some(ending)) => return Ok(ending),
             Ok(None) => {}
             Err(error) => {
-                report(job, Some(format!("The job's state is unknown: {error:#}")));
+                report_silence(job, &error);
                 contact.find().await?;
             }
         }
@@ -149,11 +156,7 @@ impl Follower<'_> {
             return Ok(Some(self.ending(&state, last_failure).await));
         }
         let is_stalled = state == "RESTARTING" || count(&vertices, &["RUNNING"]) == 0;
-        let problem = last_failure.filter(|_| is_stalled);
-        report(
-            job,
-            problem.map(|_| "Flink is restarting the job after a failure. The log has its cause.".into()),
-        );
+        show_problem(job, (is_stalled && last_failure.is_some()).then_some(RESTARTING));
 
         if self.cause.is_none() && failures::hopeless(&history, self.is_streaming, 0).is_some() {
             let saved = if self.end.is_some() { cluster.checkpoint(id).await? } else { None };

@@ -7,6 +7,7 @@ use futures::future::Either;
 use gantry_proto::job::job_messages_response::Response;
 use gantry_proto::job::job_service_client::JobServiceClient;
 use gantry_proto::job::{JobMessagesRequest, JobMessagesResponse, PrepareJobRequest, RunJobRequest};
+use gantry_proto::pipeline::ArtifactInformation;
 use gantry_proto::stored::Handover;
 use tonic::Streaming;
 use tonic::transport::Channel;
@@ -108,11 +109,16 @@ async fn prepare<'a>(
     let text =
         format!("Handing the job to Flink {} at {master}, with parallelism {parallelism}.", facts.version);
     job.log(Importance::JobMessageBasic, text);
+    if !takes_checkpoints && !facts.has_restart_strategy {
+        let text = "Flink will fail this job with its first task that fails. To have it retry, set the \
+                    cluster's restart-strategy.type to exponential-delay.";
+        job.log(Importance::JobMessageWarning, text.into());
+    }
     options.set("job_name", format!("{}-{}", job.name, job.id));
     options.set("flink_master", &*master);
 
     let (pipeline, staged) = (job.pipeline.clone(), assignment.artifacts.clone());
-    let pipeline = offload(true, move || environments::provide(pipeline, &staged)).await;
+    let (pipeline, files) = offload(true, move || environments::provide(pipeline, &staged)).await?;
     let channel = flink.job_server.channel(&facts.version).await?;
     let mut client = JobServiceClient::new(channel).max_decoding_message_size(LARGEST_MESSAGE);
     let request = PrepareJobRequest {
@@ -125,11 +131,8 @@ async fn prepare<'a>(
         .map_err(|status| anyhow!("Beam's job server: {} {}", status.code(), status.message()))?
         .into_inner();
     let staging = job_server::connect(&answer.artifact_staging_endpoint.unwrap_or_default().url).await?;
-    artifacts::offer(staging, answer.staging_session_token, |wanted| {
-        let found = assignment.artifacts.values().flatten().find(|artifact| artifact.info == *wanted);
-        Ok(found.map(|artifact| artifact.file.path.to_path_buf()))
-    })
-    .await?;
+    let locate = |wanted: &ArtifactInformation| Ok(files.get(&wanted.type_payload).cloned());
+    artifacts::offer(staging, answer.staging_session_token, locate).await?;
     let checkpoint_folder = facts.checkpoint_folder.filter(|_| takes_checkpoints);
     let handover = Handover { master, url: flink.url.clone(), checkpoint_folder };
     Ok((turn, Prepared { client, id: answer.preparation_id, handover }))

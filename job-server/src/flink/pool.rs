@@ -22,6 +22,7 @@ use crate::serve::StopSignals;
 pub const ADDRESS: &str = "127.0.0.1:50000";
 /// Marks a Python worker. Its value is the key of the job's packages, and may be empty.
 pub const PYTHON_PARAMETER: &str = "gantry_python_packages";
+pub const CANNOT_START: &str = "A worker cannot start.";
 const START_POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// For how long a worker may outlive its connection to the TaskManager.
 const GRACE: Duration = Duration::from_secs(5);
@@ -79,7 +80,7 @@ impl Pool {
         let mut worker = program.launch(launch).await?;
         while !is_dialled(port).await {
             if has_ended_within(START_POLL_INTERVAL, &mut worker).await {
-                bail!("The worker cannot start. {}", worker.stop(Duration::ZERO).await.unwrap_or_default());
+                bail!("{CANNOT_START} {}", worker.stop(Duration::ZERO).await.unwrap_or_default());
             }
         }
         tokio::spawn(async move {

@@ -11,8 +11,9 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 const TIMEOUT: Duration = Duration::from_secs(8);
-/// The second is the name that Flink 1.19 has for it.
+/// Each of these settings also has an older name.
 const CHECKPOINT_FOLDER: [&str; 2] = ["execution.checkpointing.dir", "state.checkpoints.dir"];
+const RESTART_STRATEGY: [&str; 2] = ["restart-strategy.type", "restart-strategy"];
 
 pub struct Cluster {
     /// As `HOST:PORT`.
@@ -30,6 +31,7 @@ pub struct Facts {
     pub most_slots_on_one: usize,
     pub is_on_this_host: bool,
     pub checkpoint_folder: Option<String>,
+    pub has_restart_strategy: bool,
 }
 
 #[derive(Deserialize)]
@@ -39,6 +41,12 @@ struct TaskManager {
     path: String,
     slots_number: usize,
     free_slots: usize,
+}
+
+#[derive(Deserialize)]
+struct Setting {
+    key: String,
+    value: String,
 }
 
 #[derive(Deserialize)]
@@ -100,15 +108,15 @@ impl Cluster {
     }
 
     pub async fn facts(&self) -> Result<Facts> {
-        let (version, managers, settings): (String, Vec<TaskManager>, Vec<BTreeMap<String, String>>) = tokio::try_join!(
+        let (version, managers, settings): (String, Vec<TaskManager>, Vec<Setting>) = tokio::try_join!(
             self.get("config", "/flink-version"),
             self.get("taskmanagers", "/taskmanagers"),
             self.get("jobmanager/config", "")
         )?;
         let slots = || managers.iter().map(|manager| manager.slots_number);
         let mut hosts = managers.iter().map(|manager| &manager.path);
-        let is_folder = |setting: &BTreeMap<_, String>| {
-            setting.get("key").is_some_and(|key| CHECKPOINT_FOLDER.contains(&&**key))
+        let setting = |names: [&str; 2]| {
+            settings.iter().find(|one| names.contains(&&*one.key)).map(|one| one.value.clone())
         };
         Ok(Facts {
             version: minor_version(&version),
@@ -117,10 +125,8 @@ impl Cluster {
             most_slots_on_one: slots().max().unwrap_or(0),
             is_on_this_host: is_loopback(&format!("http://{}", self.master))
                 && hosts.all(|url| is_loopback(url)),
-            checkpoint_folder: settings
-                .into_iter()
-                .find(is_folder)
-                .and_then(|mut found| found.remove("value")),
+            checkpoint_folder: setting(CHECKPOINT_FOLDER),
+            has_restart_strategy: setting(RESTART_STRATEGY).is_some(),
         })
     }
 

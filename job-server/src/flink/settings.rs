@@ -37,7 +37,11 @@ pub fn for_job(pipeline: &Pipeline, given: &Options, facts: &Facts) -> Result<Se
     );
     let most = number(given, "max_parallelism")?.filter(|count| *count > 0).unwrap_or(i64::MAX);
     let parallelism = asked_for.unwrap_or(most.min(facts.free_slots as i64));
-    options.set("parallelism", parallelism.to_string());
+    // Python sends it as text and reads nothing else. Go reads only a number.
+    match given.text("parallelism").is_some() && !given.is_from_go() {
+        true => options.set("parallelism", parallelism.to_string()),
+        false => options.set("parallelism", parallelism as f64),
+    }
 
     let mut environments = pipeline.components.iter().flat_map(|all| all.environments.values());
     let has_one_core_workers = environments
@@ -106,7 +110,7 @@ mod tests {
         assert!(!chosen(&[streaming, ("checkpointing_interval", "-1")], &bare).unwrap().takes_checkpoints);
         let ready = Facts { checkpoint_folder: Some("file:///shared".into()), ..bare };
         assert_eq!(
-            chosen(&[streaming], &ready).unwrap().options.text("checkpointing_interval"),
+            chosen(&[streaming], &ready).unwrap().options.setting("checkpointing_interval").as_deref(),
             Some("10000")
         );
         assert!(!chosen(&[], &ready).unwrap().takes_checkpoints);

@@ -49,7 +49,8 @@ impl ProvisionService for Workers {
             control_endpoint: endpoint,
             dependencies: needed.map(|artifact| artifact.info.clone()).collect(),
             runner_capabilities: CAPABILITIES.map(Into::into).into(),
-            metadata: [("job_id".into(), job.id.clone()), ("job_name".into(), job.name.clone())]
+            metadata: [("job_id", &*job.id), ("job_name", &job.name), ("gantry_engine", "native")]
+                .map(|(name, value)| (name.into(), value.into()))
                 .into_iter()
                 .chain(packages_key)
                 .collect(),

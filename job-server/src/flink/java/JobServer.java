@@ -35,30 +35,16 @@ import org.apache.flink.runtime.util.EnvironmentInformation;
  * unix://PATH or HOST:PORT. Once it listens, it prints the version of Flink that it is for.
  */
 public final class JobServer extends FlinkJobInvoker {
-  /** Without checkpoints, Flink retries nothing. These attempts outlast a TaskManager's timeout. */
-  private static final String RETRIES =
-      String.join(
-          "\n",
-          "restart-strategy.type: exponential-delay",
-          "restart-strategy.exponential-delay.attempts-before-reset-backoff: 10",
-          "restart-strategy.exponential-delay.reset-backoff-threshold: 10 min");
-
-  private final Path retries;
-
-  private JobServer(Path folder) throws IOException {
+  private JobServer() {
     super(FlinkJobServerDriver.parseArgs(new String[0]));
-    retries = Files.createDirectories(folder.resolve("retries"));
-    Files.writeString(retries.resolve("config.yaml"), RETRIES);
   }
 
   public static void main(String[] arguments) throws Exception {
     FileSystems.setDefaultPipelineOptions(PipelineOptionsFactory.create());
-    var folder = Path.of(arguments[0]);
-    var store = ArtifactStagingService.beamFilesystemArtifactDestinationProvider(folder.toString());
+    var store = ArtifactStagingService.beamFilesystemArtifactDestinationProvider(arguments[0]);
     var staging = listen(new ArtifactStagingService(store), arguments[2]);
     var service =
-        InMemoryJobService.create(
-            staging, token -> token, store::removeStagedArtifacts, new JobServer(folder));
+        InMemoryJobService.create(staging, id -> id, store::removeStagedArtifacts, new JobServer());
     var jobs = listen(service, arguments[1]);
     System.out.println(EnvironmentInformation.getVersion());
     jobs.getServer().awaitTermination();
@@ -88,8 +74,7 @@ public final class JobServer extends FlinkJobInvoker {
           // The cluster has its own.
           jars.removeIf(jar -> new File(jar).getName().startsWith("flink-"));
           var packed = packArtifacts(staged, jars);
-          var settings = options.getCheckpointingInterval() > 0 ? null : retries.toString();
-          return new FlinkPipelineRunner(options, settings, jars).run(packed, job);
+          return new FlinkPipelineRunner(options, null, jars).run(packed, job);
         };
     return super.createJobInvocation(id, token, executor, pipeline, options, runner);
   }
