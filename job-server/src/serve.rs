@@ -59,7 +59,7 @@ pub async fn public(config: Serve) -> Result<()> {
         is_local || config.allow_processes || flink_master.is_none() || flink_job_endpoint.is_some(),
         "off loopback, --flink-master needs --flink-job-endpoint, or --allow-processes to start that here"
     );
-    let flink = flink::Flink::new(config.flink)?;
+    let flink = flink::Flink::new(config.flink, &folder.scratch)?;
     let policy = if is_local {
         Policy::Anything
     } else {

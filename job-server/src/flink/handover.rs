@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
-use futures::future::Either;
 use gantry_proto::job::job_messages_response::Response;
 use gantry_proto::job::job_service_client::JobServiceClient;
 use gantry_proto::job::{JobMessagesRequest, JobMessagesResponse, PrepareJobRequest, RunJobRequest};
@@ -20,6 +19,8 @@ use crate::jobs::{Ending, Importance, Job, State};
 use crate::listen::LARGEST_MESSAGE;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
+/// A cancel or a shutdown lets a submission finish, as its outcome would otherwise be unknown.
+const LONGEST_WAIT_TO_STOP: Duration = Duration::from_secs(20);
 
 struct Prepared {
     client: JobServiceClient<Channel>,
@@ -54,9 +55,14 @@ pub async fn attempt(flink: &Flink, assignment: &Assignment) -> Result<Result<Ha
             tokio::time::sleep(POLL_INTERVAL).await;
         }
     };
-    let complaint = match futures::future::select(Box::pin(complaint), Box::pin(arrival)).await {
-        Either::Left((complaint, _)) => complaint,
-        Either::Right(_) => return Ok(Ok(handover)),
+    let impatience = async {
+        job.cancel_requested.run_until_cancelled(stopping.cancelled()).await;
+        tokio::time::sleep(LONGEST_WAIT_TO_STOP).await;
+    };
+    let complaint = tokio::select! {
+        complaint = complaint => complaint,
+        () = arrival => return Ok(Ok(handover)),
+        () = impatience => return Ok(Ok(handover)),
     };
     match complaint {
         // If Flink has the job after all, or might have, it knows best.

@@ -15,6 +15,7 @@ use tonic::transport::{Channel, Endpoint};
 
 use crate::boot::java;
 use crate::environments::{Capture, Console, Stream, tie_to_this_process};
+use crate::storage;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const START_TIMEOUT: Duration = Duration::from_secs(120);
@@ -23,14 +24,15 @@ const SOURCES: [(&str, &str); 2] =
 
 pub enum JobServer {
     Named(String),
-    Own { jars: Option<PathBuf>, running: Mutex<Option<Process>> },
+    Own { jars: Option<PathBuf>, scratch: PathBuf, running: Mutex<Option<Process>> },
 }
 
 pub struct Process {
     child: Child,
     version: String,
     output: Capture,
-    folder: TempDir,
+    sockets: TempDir,
+    _folder: TempDir,
 }
 
 pub async fn connect(address: &str) -> Result<Channel> {
@@ -43,11 +45,11 @@ pub async fn connect(address: &str) -> Result<Channel> {
 }
 
 impl JobServer {
-    pub fn new(endpoint: Option<String>, jars: Option<PathBuf>) -> Result<Self> {
+    pub fn new(endpoint: Option<String>, jars: Option<PathBuf>, scratch: PathBuf) -> Result<Self> {
         let find =
             |path| fs::canonicalize(&path).with_context(|| format!("cannot use --flink-jars {path:?}"));
         let jars = jars.map(find).transpose()?;
-        Ok(endpoint.map_or(Self::Own { jars, running: Mutex::default() }, Self::Named))
+        Ok(endpoint.map_or(Self::Own { jars, scratch, running: Mutex::default() }, Self::Named))
     }
 
     /// Whatever can be known without waiting for a download.
@@ -60,15 +62,15 @@ impl JobServer {
 
     /// Starts the process, unless it runs and is for this version of Flink.
     pub async fn channel(&self, version: &str) -> Result<Channel> {
-        let (jars, mut running) = match self {
+        let (jars, scratch, mut running) = match self {
             Self::Named(address) => return connect(address).await,
-            Self::Own { jars, running } => (jars, running.lock().await),
+            Self::Own { jars, scratch, running } => (jars, scratch, running.lock().await),
         };
         running
             .take_if(|process| process.version != version || !matches!(process.child.try_wait(), Ok(None)));
         let process = match &mut *running {
             Some(process) => process,
-            none => none.insert(Process::start(jars.as_deref(), version).await?),
+            none => none.insert(Process::start(jars.as_deref(), scratch, version).await?),
         };
         ensure!(
             process.version == version,
@@ -76,7 +78,7 @@ impl JobServer {
              for that, or leave the flag out to have them fetched",
             process.version
         );
-        connect(&socket(&process.folder, "jobs")).await
+        connect(&socket(&process.sockets, "jobs")).await
     }
 
     /// Beam's job server logs why it refused a call, but does not tell the caller.
@@ -123,8 +125,8 @@ async fn fetch(version: &str, folder: &Path) -> Result<OsString> {
 }
 
 impl Process {
-    async fn start(jars: Option<&Path>, version: &str) -> Result<Self> {
-        let folder = crate::storage::socket_folder()?;
+    async fn start(jars: Option<&Path>, scratch: &Path, version: &str) -> Result<Self> {
+        let (folder, sockets) = (storage::temporary_folder(scratch)?, storage::socket_folder()?);
         SOURCES.iter().try_for_each(|(name, text)| fs::write(folder.path().join(name), text))?;
         let class_path = match jars {
             Some(jars) if jars.is_dir() => jars.join("*").into(),
@@ -139,11 +141,12 @@ impl Process {
                 "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
             ])
             .args(["lang", "util"].map(|package| format!("--add-opens=java.base/java.{package}=ALL-UNNAMED")))
+            .arg(format!("-Djava.io.tmpdir={}", folder.path().display()))
             .arg("--class-path")
             .arg(class_path)
             .arg(SOURCES[0].0)
             .arg(folder.path())
-            .args(["jobs", "staging"].map(|name| socket(&folder, name)))
+            .args(["jobs", "staging"].map(|name| socket(&sockets, name)))
             .current_dir(folder.path())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
@@ -163,6 +166,12 @@ impl Process {
             );
         }
         output.pump(stdout, Stream::Out, log);
-        Ok(Self { child, version: super::rest::minor_version(greeting.trim()), output, folder })
+        Ok(Self {
+            child,
+            version: super::rest::minor_version(greeting.trim()),
+            output,
+            sockets,
+            _folder: folder,
+        })
     }
 }

@@ -15,6 +15,7 @@ mod rest;
 mod settings;
 mod stream_end;
 
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -57,7 +58,7 @@ pub fn is_wanted(options: &Options, flink: Option<&Flink>) -> Result<bool> {
 }
 
 impl Flink {
-    pub fn new(config: config::Flink) -> Result<Option<Self>> {
+    pub fn new(config: config::Flink, scratch: &Path) -> Result<Option<Self>> {
         let Some(master) = config.flink_master else { return Ok(None) };
         let cluster = Cluster::at(&master)?;
         let url = config.flink_url.map_or_else(|| format!("http://{}", cluster.master), String::from);
@@ -65,7 +66,7 @@ impl Flink {
             cluster,
             url: url.trim_end_matches('/').into(),
             images: config.flink_images,
-            job_server: JobServer::new(config.flink_job_endpoint, config.flink_jars)?,
+            job_server: JobServer::new(config.flink_job_endpoint, config.flink_jars, scratch.into())?,
             turn: Mutex::default(),
         }))
     }

@@ -64,6 +64,8 @@ pub fn for_job(pipeline: &Pipeline, given: &Options, facts: &Facts) -> Result<Se
     );
     options.set("streaming", is_streaming);
     options.set("checkpointing_interval", if takes_checkpoints { interval } else { UNSET }.to_string());
+    // Otherwise the output of a bundle that a checkpoint ends can fall behind the watermark, and be lost.
+    options.set("finish_bundle_before_checkpointing", true);
     if let Some(path) = given.setting("savepoint_path") {
         options.set("savepoint_path", path);
     }
