@@ -16,6 +16,8 @@ execution.checkpointing.incremental: true
 # Gantry sees a job through caches that last this many milliseconds.
 web.refresh-interval: 500
 metrics.fetcher.update-interval: 1000
+# A TaskManager that dies while it is asked for metrics freezes all metrics for this long.
+web.timeout: 30000
 # A TaskManager that has died is noticed after two of these.
 heartbeat.interval: 2000
 web.submit.enable: false

@@ -10,8 +10,8 @@ MASTER = "127.0.0.1:8081"
 SLOTS = 2
 
 
-def get(path, method="GET"):
-    request = urllib.request.Request(f"http://{MASTER}/{path}", method=method)
+def get(path, method="GET", master=MASTER):
+    request = urllib.request.Request(f"http://{master}/{path}", method=method)
     with urllib.request.urlopen(request, timeout=30) as answer:
         return json.load(answer)
 
@@ -25,10 +25,10 @@ def about(job_id, path=""):
     return get(f"jobs/{job['jid']}/{path}")
 
 
-def wait_for_free_slots():
+def wait_for_free_slots(master=MASTER):
     def are_free():
         with contextlib.suppress(OSError):
-            return get("overview")["slots-available"] == SLOTS
+            return get("overview", master=master)["slots-available"] == SLOTS
 
     wait_for(are_free, pause=0.2)
 
