@@ -22,7 +22,7 @@ JARS = f"--flink-jars={images.JARS}"
 @pytest.fixture(scope="module")
 def master(tmp_path_factory):
     def start(script):
-        settings = ["-Drest.port=8181", "-Dtaskmanager.numberOfTaskSlots=2"]
+        settings = ["-D", "rest.port=8181", "-D", "taskmanager.numberOfTaskSlots=2"]
         program, folder = images.PARTS / "flink" / "bin" / script, str(tmp_path_factory.mktemp("f"))
         variables = os.environ | {"FLINK_LOG_DIR": folder, "FLINK_PID_DIR": folder}
         return running([program, "start-foreground", *settings], env=variables)
