@@ -1,7 +1,8 @@
 //! The gRPC methods of the Job API and of artifact staging.
 
+mod java_polls;
+
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::BoxStream;
@@ -18,10 +19,6 @@ use super::{Registry, StagingEndpoint, feed};
 use crate::artifacts::Uploader;
 use crate::engine::offload;
 use crate::options::Options;
-
-/// Java's client sleeps this long between asking for a job's state. An answer that waits as long for
-/// the job to end spares short jobs that sleep.
-const JAVA_POLL_INTERVAL: Duration = Duration::from_secs(3);
 
 pub type Reply<T> = Result<Response<T>, Status>;
 
@@ -60,12 +57,13 @@ impl JobService for Service {
     }
 
     async fn run(&self, request: Request<pb::RunJobRequest>) -> Reply<pb::RunJobResponse> {
-        let job_id = request.into_inner().preparation_id;
+        let job_id = request.get_ref().preparation_id.clone();
         let (registry, id) = (self.registry.clone(), job_id.clone());
         // A client that hangs up must not leave an update half done.
         tokio::spawn(async move { registry.run(&id).await })
             .await
             .map_err(|error| Status::internal(error.to_string()))??;
+        java_polls::note_run(&job_id, request.metadata());
         Ok(Response::new(pb::RunJobResponse { job_id }))
     }
 
@@ -83,10 +81,7 @@ impl JobService for Service {
 
     async fn get_state(&self, request: Request<pb::GetJobStateRequest>) -> Reply<pb::JobStateEvent> {
         let job = self.registry.get(&request.get_ref().job_id)?;
-        let agent = request.metadata().get("user-agent");
-        if agent.is_some_and(|agent| agent.as_bytes().starts_with(b"grpc-java")) {
-            let _ = tokio::time::timeout(JAVA_POLL_INTERVAL, feed::ended(job.subscribe())).await;
-        }
+        java_polls::hold_if_waiting(&job, request.metadata()).await;
         Ok(Response::new(job.state()))
     }
 
