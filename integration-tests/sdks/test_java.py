@@ -2,6 +2,7 @@ import json
 import subprocess
 
 import pytest
+from apache_beam.portability.api import beam_job_api_pb2
 from upstream.exclusions import JAVA_EXCLUDED, JAVA_RACES, JAVA_RUN_ALONE, JAVA_RUN_APART
 
 from sdks import examples, java_suite, services
@@ -9,7 +10,7 @@ from sdks.java_suite import CROSS_LANGUAGE, all_but, only
 from sdks.toolchains import EXAMPLES, java, output_of
 from support import agents
 from support.jobs import LICENSE, license_counts, written_counts
-from support.server import BINARY, running_server
+from support.server import BINARY, Server, running_server
 
 LOOPBACK = ["--defaultEnvironmentType=LOOPBACK"]
 PROCESS = [
@@ -80,6 +81,25 @@ def test_sql_with_a_scalar_and_an_aggregate_function(server):
 def test_entries_of_a_multimap_with_an_opaque_coder_and_metrics_under_short_ids(server):
     printed = output_of(*java("gantry.Pipelines", "multimapEntries", *portable(server), *PROCESS))
     assert "added=3" in printed.splitlines()
+
+
+@pytest.mark.parametrize("environment", [LOOPBACK, PROCESS], ids=["loopback", "process"])
+def test_a_job_ends_after_its_teardown_and_no_log_line_is_lost(environment: list[str]) -> None:
+    with running_server() as server:
+        command = java("gantry.Pipelines", "slowTeardown", *portable(server), *environment)
+        submitter = subprocess.run(command, capture_output=True, text=True, check=True)
+        (job,) = server.jobs.GetJobs(beam_job_api_pb2.GetJobsRequest()).job_info
+        logs = server.command("logs", job.job_id).stdout
+    assert "Torn down" in logs and "Failed to handle" not in logs
+    assert "The job has ended" in submitter.stderr
+
+
+def test_a_worker_that_keeps_its_log_is_awaited_only_until_its_teardown(server: Server) -> None:
+    flags = [*portable(server), *LOOPBACK, "--enableLogViaFnApi=false"]
+    command = java("gantry.Pipelines", "slowTeardown", *flags)
+    # The server gives up on a teardown after 30 s.
+    log = subprocess.run(command, capture_output=True, text=True, check=True, timeout=29).stderr
+    assert log.index("Torn down") < log.index("The job has ended")
 
 
 def test_a_worker_whose_jars_lack_the_harness_says_so(server):

@@ -16,7 +16,6 @@ use gantry_core::{Result, metrics};
 use gantry_proto::fn_api::instruction_request::Request;
 use gantry_proto::fn_api::instruction_response::Response;
 use gantry_proto::fn_api::{FinalizeBundleRequest, ProcessBundleProgressRequest, ProcessBundleResponse};
-use gantry_proto::urn::protocol;
 use tokio::sync::{mpsc, oneshot};
 
 use super::events::{Event, Success};
@@ -98,7 +97,7 @@ impl Attempt<'_> {
         let cache_tokens = state.cache_tokens(input.user_state_token)?;
         let bytes: usize = input.elements.iter().map(|slice| slice.block.bytes()).sum();
         let is_embedded = bytes + input.timers.iter().map(Vec::len).sum::<usize>() <= HEAVY_BYTES
-            && self.worker.environment().supports(protocol::CONTROL_REQUEST_ELEMENTS_EMBEDDING);
+            && self.worker.takes_embedded_input();
         let whole_input = if is_embedded {
             Some((load(&input.elements, &self.context.plan[self.node])?, std::mem::take(&mut input.timers)))
         } else {

@@ -201,7 +201,7 @@ impl Supervisor {
         };
         self.has_worked.fetch_or(worker.has_done_work.load(Relaxed), Relaxed);
         if let Some(grace) = grace {
-            dismiss(worker, instance, grace).await;
+            dismiss(worker, instance, grace, self.is_in_submitter).await;
             return Fate::Dismissed;
         }
         // Before its bundles fail, so that none of them is retried on it.
@@ -221,12 +221,15 @@ impl Supervisor {
 }
 
 /// Gives DoFns `grace` to tear down. Java's and Go's processes never exit by themselves.
-async fn dismiss(worker: &Worker, mut instance: Box<dyn Instance>, grace: Duration) {
+async fn dismiss(worker: &Worker, mut instance: Box<dyn Instance>, grace: Duration, is_in_submitter: bool) {
     worker.dismissed.cancel();
     let _ = timeout(grace, worker.disconnected.cancelled()).await;
     let time_to_exit = match Sdk::of(Some(worker.environment())) {
         Sdk::Java => {
-            let _ = timeout(grace, worker.logged_off.run_until_cancelled(instance.ended())).await;
+            tokio::select! {
+                _ = timeout(grace, worker.java_torn_down(is_in_submitter)) => {}
+                () = instance.ended() => {}
+            }
             Duration::ZERO
         }
         Sdk::Go => GO_LOG_FLUSH,

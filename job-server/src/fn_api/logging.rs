@@ -1,5 +1,7 @@
 //! Turns workers' logs into job messages.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use futures::{StreamExt, future};
 use gantry_proto::fn_api::beam_fn_logging_server::BeamFnLogging;
 use gantry_proto::fn_api::log_entry::{List, severity::Enum as Severity};
@@ -17,6 +19,7 @@ impl BeamFnLogging for Workers {
     async fn logging(&self, request: Request<Streaming<List>>) -> Reply<LogControl> {
         let worker = self.caller(&request)?;
         let (job, end) = (worker.assignment.job.clone(), worker.dead.clone());
+        worker.has_logging_stream.store(true, Relaxed);
         let leaving = worker.clone();
         let log_off = futures::stream::once(async move {
             if leaving.dismissed.is_cancelled() {
@@ -28,6 +31,13 @@ impl BeamFnLogging for Workers {
         let silence = received(request).map(move |list| {
             for entry in list.log_entries.into_iter().filter(|entry| !entry.log_location.contains(GO_CLIENT))
             {
+                // Java reports its own closing of the data stream, once as an error.
+                if worker.dismissed.is_cancelled() && entry.log_location.ends_with(JAVA_DATA_STREAM) {
+                    if entry.message.starts_with(JAVA_DATA_END) {
+                        worker.logged_data_end.cancel();
+                    }
+                    continue;
+                }
                 let importance = importance(&entry);
                 if entry.severity() >= Severity::Error && importance == Importance::JobMessageWarning {
                     *worker.last_error_logged.lock() = Some(entry.message.clone());
@@ -49,6 +59,8 @@ impl BeamFnLogging for Workers {
 
 /// Go's client logs each job message. In LOOPBACK its log comes here, and would echo for ever.
 const GO_CLIENT: &str = "/runners/universal/runnerlib/";
+const JAVA_DATA_STREAM: &str = ".BeamFnDataGrpcMultiplexer";
+const JAVA_DATA_END: &str = "Hanged up for";
 const HARNESSES: [&str; 4] =
     ["apache_beam/runners/worker/", "org.apache.beam.fn.harness", "/runtime/harness/", "/container/"];
 /// The Python harness says these in every healthy job, or again in a response that it sends.

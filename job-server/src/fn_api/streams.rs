@@ -114,6 +114,7 @@ impl BeamFnData for Workers {
                     let _ = inbox.send(chunk).await;
                 }
             }
+            reader.data_ended.cancel();
         });
         // Input for a bundle that failed before it read anything would clog the worker's queues.
         let end = worker.dead.clone();

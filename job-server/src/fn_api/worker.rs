@@ -5,12 +5,14 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use gantry_core::plan::Sdk;
 use gantry_core::plan::{EnvironmentId, Plan};
 use gantry_core::{Error, Result};
 use gantry_proto::fn_api::instruction_request::Request;
 use gantry_proto::fn_api::instruction_response::Response;
 use gantry_proto::fn_api::{Elements, InstructionRequest, InstructionResponse, ProcessBundleDescriptor};
 use gantry_proto::pipeline::{Environment, MonitoringInfo};
+use gantry_proto::urn::protocol;
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
@@ -62,8 +64,13 @@ pub struct Worker {
     pub hung: CancellationToken,
     /// Ends the control stream, which tells the SDK to tear down and leave.
     pub dismissed: CancellationToken,
+    pub(super) has_logging_stream: AtomicBool,
+    /// Java's harness has closed its data stream, which it does after tearing down its DoFns.
+    pub(super) data_ended: CancellationToken,
+    /// Java's harness has logged that, so all that the DoFns logged has arrived.
+    pub(super) logged_data_end: CancellationToken,
     /// A logging stream has ended since it was dismissed.
-    pub logged_off: CancellationToken,
+    pub(super) logged_off: CancellationToken,
     /// Ends every stream and every call.
     pub(super) dead: CancellationToken,
     cause_of_death: OnceLock<String>,
@@ -98,6 +105,9 @@ impl Worker {
             disconnected: CancellationToken::new(),
             hung: CancellationToken::new(),
             dismissed: dead.child_token(),
+            has_logging_stream: AtomicBool::new(false),
+            data_ended: dead.child_token(),
+            logged_data_end: dead.child_token(),
             logged_off: dead.child_token(),
             dead,
             cause_of_death: OnceLock::new(),
@@ -117,6 +127,30 @@ impl Worker {
     pub fn declare_dead(&self, cause: String) {
         self.cause_of_death.get_or_init(|| cause);
         self.dead.cancel();
+    }
+
+    fn has_data_stream(&self) -> bool {
+        self.unclaimed.lock().data.is_none()
+    }
+
+    /// Java opens its data stream only when it needs it, and the end of that stream marks its teardown.
+    pub fn takes_embedded_input(&self) -> bool {
+        self.environment().supports(protocol::CONTROL_REQUEST_ELEMENTS_EMBEDDING)
+            && (self.has_data_stream() || Sdk::of(Some(self.environment())) != Sdk::Java)
+    }
+
+    /// Waits until a Java worker that was dismissed has torn down its DoFns.
+    pub async fn java_torn_down(&self, is_in_submitter: bool) {
+        if !self.has_logging_stream.load(Relaxed) {
+            if self.has_data_stream() {
+                self.data_ended.cancelled().await;
+            }
+        } else if is_in_submitter {
+            // This takes a second longer, but until then the harness swallows the submitter's own log.
+            self.logged_off.cancelled().await;
+        } else {
+            self.logged_off.run_until_cancelled(self.logged_data_end.cancelled()).await;
+        }
     }
 
     pub fn environment(&self) -> &Environment {

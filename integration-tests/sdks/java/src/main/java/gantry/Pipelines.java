@@ -3,6 +3,7 @@ package gantry;
 import java.util.Arrays;
 import java.util.List;
 import java.util.Map;
+import java.util.logging.Logger;
 import java.util.stream.StreamSupport;
 import org.apache.beam.sdk.Pipeline;
 import org.apache.beam.sdk.PipelineResult;
@@ -33,6 +34,7 @@ public final class Pipelines {
     Pipelines.class.getDeclaredMethod(arguments[0], Pipeline.class).invoke(null, pipeline);
     PipelineResult result = pipeline.run();
     result.waitUntilFinish();
+    Logger.getGlobal().warning("The job has ended");
     for (var counter : result.metrics().allMetrics().getCounters()) {
       System.out.println(counter.getName().getName() + "=" + counter.getAttempted());
     }
@@ -81,6 +83,21 @@ public final class Pipelines {
                         .registerUdf("SHOUT", new Shout())
                         .registerUdaf("PRODUCT", new Product())))
         .containsInAnyOrder(row.apply(List.of("A", 6L)), row.apply(List.of("B", 5L)));
+  }
+
+  static void slowTeardown(Pipeline pipeline) {
+    pipeline.apply(Create.of(1)).apply(ParDo.of(new SlowTeardown()));
+  }
+
+  private static final class SlowTeardown extends DoFn<Integer, Void> {
+    @ProcessElement
+    public void ignore() {}
+
+    @Teardown
+    public void report() throws InterruptedException {
+      Thread.sleep(500);
+      Logger.getGlobal().warning("Torn down");
+    }
   }
 
   /** Java's Integer coder is not a standard one, so only the SDK can count such values. */
