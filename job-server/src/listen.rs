@@ -1,5 +1,8 @@
 //! Listeners, and who may talk to them.
 
+#[cfg(target_os = "linux")]
+mod owner;
+
 use std::collections::HashSet;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
@@ -118,19 +121,7 @@ async fn accept(listener: &TcpListener, strangers: Option<&Strangers>) -> io::Re
 
 #[cfg(target_os = "linux")]
 fn is_own_user(peer: SocketAddr, local: SocketAddr) -> bool {
-    use procfs::net::{self, TcpState};
-
-    let same =
-        |a: SocketAddr, b: SocketAddr| a.port() == b.port() && a.ip().to_canonical() == b.ip().to_canonical();
-    // The table is read in pieces, and can miss a socket when others close meanwhile.
-    let tables = [net::tcp6, net::tcp].into_iter().cycle().take(6);
-    let socket = tables.flat_map(|read| read().unwrap_or_default()).find(|socket| {
-        // A socket that its owner has closed shows as root's.
-        socket.state == TcpState::Established
-            && same(socket.local_address, peer)
-            && same(socket.remote_address, local)
-    });
-    socket.is_some_and(|socket| socket.uid == rustix::process::geteuid().as_raw())
+    owner::user(peer, local) == Some(rustix::process::geteuid().as_raw())
 }
 
 /// Other systems do not tell who owns the far end of a TCP connection.
