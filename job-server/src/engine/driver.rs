@@ -178,7 +178,7 @@ impl Driver {
         for (index, meter) in self.meters.iter().enumerate() {
             meter.lock().set(self.scheduler.load(EnvironmentId(index)));
         }
-        let mut checkpoint = self.checkpoints.due(self.scheduler.needs_checkpoint());
+        let mut checkpoint = self.checkpoints.due(self.scheduler.needs_checkpoint(), self.running.is_empty());
         if checkpoint.take_if(|due| *due <= Instant::now()).is_some() {
             self.start_checkpoint();
         }
