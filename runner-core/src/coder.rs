@@ -87,7 +87,7 @@ impl ElementCoder {
         while !input.is_empty() {
             let start = input;
             match self.read(&mut input, &mut windows) {
-                Ok(element) => visit(&element)?,
+                Ok(ref element) => visit(element)?,
                 Err(Error::Truncated) => return Ok(start),
                 Err(error) => return Err(error),
             }

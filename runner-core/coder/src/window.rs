@@ -37,15 +37,21 @@ impl WindowCoder {
     pub fn read_all<'a>(self, input: &mut &'a [u8], windows: &mut Vec<WindowRef<'a>>) -> Result<()> {
         // Global windows take no bytes, so nothing else bounds what a damaged count would allocate.
         const MOST_GLOBAL_WINDOWS: usize = 1 << 16;
-        wire::iterable(input, |input, count| {
-            if self == Self::Global && count > MOST_GLOBAL_WINDOWS.saturating_sub(windows.len()) {
-                return Err(Error::Malformed("an element is in the global window more than 65,536 times"));
-            }
-            for _ in 0..count {
-                windows.push(self.read(input)?);
-            }
-            Ok(())
-        })
+        wire::iterable(
+            input,
+            #[inline(always)]
+            |input, count| {
+                if self == Self::Global && count > MOST_GLOBAL_WINDOWS.saturating_sub(windows.len()) {
+                    return Err(Error::Malformed(
+                        "an element is in the global window more than 65,536 times",
+                    ));
+                }
+                for _ in 0..count {
+                    windows.push(self.read(input)?);
+                }
+                Ok(())
+            },
+        )
     }
 }
 

@@ -110,7 +110,7 @@ fn routed(slice: Slice, shard: ShardId, node: &Node, store: &Store) -> Result<Ve
         return Ok(vec![(Label { shard, ..Label::default() }, slice)]);
     }
     let mut partitioner = Partitioner::new(node.routing, 0, store.clone());
-    node.input.scan(&slice.load(&node.input)?, |element| partitioner.push(element))?;
+    partitioner.push_block(&node.input, &slice.load(&node.input)?)?;
     partitioner.seal_all(slice.block.group().as_ref())?;
     Ok(partitioner.finish()?.into_iter().map(|(label, block)| (label, block.into())).collect())
 }

@@ -49,7 +49,7 @@ pub fn group(
 fn divide(blocks: Vec<Block>, depth: u64, node: &Node, store: &Store) -> Result<Vec<Vec<Block>>> {
     let mut partitioner = Partitioner::new(Routing::ByKey, depth, store.transient());
     for block in blocks {
-        node.input.scan(&block.load()?, |element| partitioner.push(element))?;
+        partitioner.push_block(&node.input, &block.load()?)?;
     }
     let mut parts = vec![Vec::new(); SHARDS];
     for (label, block) in partitioner.finish()? {
@@ -105,8 +105,11 @@ fn group_in_place(blocks: &[Block], node: &Node, panes: &mut PaneWriter) -> Resu
                     [] => xxh3_64_with_seed(element.key, SEED),
                     encoded => xxh3_64_with_seed(element.key, xxh3_64_with_seed(encoded, SEED)),
                 };
-                let is_same =
-                    |at: &usize| groups[*at].key == element.key && groups[*at].window == window.encoded;
+                // If one window takes no bytes, all are the global one.
+                let is_same = |at: &usize| {
+                    groups[*at].key == element.key
+                        && (window.encoded.is_empty() || groups[*at].window == window.encoded)
+                };
                 let timestamp = |so_far| output_time.combine(so_far, element.timestamp, window.max_timestamp);
                 let next = values.len();
                 values.push((element.value, 0));

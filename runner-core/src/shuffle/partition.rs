@@ -4,10 +4,10 @@ use hashbrown::HashMap;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::Routing;
-use crate::Result;
-use crate::coder::Element;
+use crate::coder::{Element, ElementCoder};
 use crate::store::{Block, BlockBuilder, PAGE_BYTES, Store};
 use crate::task::{Label, ShardId};
+use crate::{Error, Result};
 
 pub const SHARDS: usize = 128;
 
@@ -66,13 +66,24 @@ impl Partitioner {
         self.routing
     }
 
+    /// Takes each whole element, and returns what is left: the start of an unfinished one.
+    pub fn push_prefix<'data>(&mut self, coder: &ElementCoder, input: &'data [u8]) -> Result<&'data [u8]> {
+        // A loop for each routing, so that an element stays in registers and unread fields cost nothing.
+        match self.routing {
+            Routing::Anywhere => coder.scan_prefix(input, |element| self.push_to(0, PAGE_BYTES, element)),
+            Routing::ByKey => coder.scan_prefix(input, |element| {
+                self.push_to(subshard_of(element.key, self.depth).0.into(), KEYED_BLOCK_BYTES, element)
+            }),
+            _ => coder.scan_prefix(input, |element| self.push_by_window(element)),
+        }
+    }
+
+    pub fn push_block(&mut self, coder: &ElementCoder, block: &[u8]) -> Result<()> {
+        if self.push_prefix(coder, block)?.is_empty() { Ok(()) } else { Err(Error::Truncated) }
+    }
+
     #[inline(always)]
-    pub fn push(&mut self, element: &Element) -> Result<()> {
-        let (index, limit) = match self.routing {
-            Routing::Anywhere => (0, PAGE_BYTES),
-            Routing::ByKey => (subshard_of(element.key, self.depth).0.into(), KEYED_BLOCK_BYTES),
-            _ => return self.push_by_window(element),
-        };
+    fn push_to(&mut self, index: usize, limit: usize, element: &Element) -> Result<()> {
         // Sealing first keeps the buffer from doubling for its last element.
         if self.open[index].1.bytes().len() + element.encoded.len() > limit {
             self.seal(index, None)?;

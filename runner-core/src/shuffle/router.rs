@@ -59,8 +59,10 @@ impl Router {
             joined.extend_from_slice(chunk);
         }
         let input = if joined.is_empty() { chunk } else { &joined };
-        let rest = coder
-            .scan_prefix(input, |element| partitioners.iter_mut().try_for_each(|to| to.push(element)))?;
+        let mut rest = &[][..];
+        for partitioner in partitioners {
+            rest = partitioner.push_prefix(coder, input)?;
+        }
         if rest.len() > LARGEST_ELEMENT {
             return Err(Error::Refused(format!(
                 "an element is larger than the limit of {LARGEST_ELEMENT} bytes"

@@ -106,7 +106,7 @@ impl Default for BlockBuilder {
 }
 
 impl BlockBuilder {
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, element: &Element) {
         self.add(1, element.hold()).extend_from_slice(element.encoded);
     }
