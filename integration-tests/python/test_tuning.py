@@ -117,3 +117,26 @@ sys.stdout.buffer.write(pickle.dumps([(pickle.dumps(stamp), stamp.micros) for st
 """
     tuned = pickle.loads(subprocess.check_output([sys.executable, "-c", script]))
     assert tuned == [(pickle.dumps(Timestamp(*case)), Timestamp(*case).micros) for case in cases]
+
+
+def test_each_bundle_has_one_time_sampler_and_starts_from_zero() -> None:
+    script = """
+import threading, time
+from apache_beam.runners.worker import statesampler
+from apache_beam.utils.counters import CounterFactory
+from gantry_beam import tuning
+tuning.apply()
+sampler = statesampler.StateSampler("stage", CounterFactory())
+step = sampler.scoped_state("step", "process")
+for seconds in [0] * 50 + [0.2, 0.2]:
+    started = time.monotonic()
+    sampler.start()
+    with step:
+        time.sleep(seconds)
+    sampler.stop()
+    assert seconds / 4 <= step.sampled_seconds() <= time.monotonic() - started
+    sampler.reset()
+for thread in set(threading.enumerate()) - {threading.current_thread()}:
+    threading.Thread.join(thread)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=60)

@@ -15,9 +15,9 @@ _ALLOCATIONS_PER_COLLECTION = 50_000
 
 def apply() -> None:
     if KNOWS_THIS_BEAM:
-        from gantry_beam.tuning import data, state, timers, timestamps, windows
+        from gantry_beam.tuning import data, sampler, state, timers, timestamps, windows
 
-        for part in (data, state, timers, timestamps, windows):
+        for part in (data, sampler, state, timers, timestamps, windows):
             part.install()
     gc.freeze()
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)

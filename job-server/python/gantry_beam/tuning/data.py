@@ -1,4 +1,4 @@
-"""Takes less time over each element and each bundle."""
+"""Takes less time over each element."""
 
 from __future__ import annotations
 
@@ -6,18 +6,15 @@ import operator
 from typing import Any
 
 from apache_beam.coders import coder_impl, coders
-from apache_beam.runners.worker import bundle_processor, statesampler
+from apache_beam.runners.worker import bundle_processor
 
 # Output is copied several times on its way out, which is far cheaper while it fits in CPU cache.
 _FLUSH_BYTES = 1 << 20
-# A bundle's end waits for its time sampler to wake, which by default sleeps for 2 to 200 ms.
-_SAMPLING_PERIOD_MS = 4
 
 
 def install() -> None:
     bundle_processor.DataOutputOperation.process = _write_output
     coders.StrUtf8Coder._create_impl = _text_coder
-    statesampler.StateSampler.__init__.__defaults__ = (_SAMPLING_PERIOD_MS,)
 
 
 def _write_output(sink: Any, element: Any) -> None:
