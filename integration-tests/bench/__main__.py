@@ -1,4 +1,6 @@
 import argparse
+import os
+import sys
 
 from bench import (
     batch,
@@ -34,16 +36,21 @@ parser.add_argument("--rounds", type=int, default=3)
 parser.add_argument("--sdk", action="append", choices=contenders.BY_SDK)
 parser.add_argument("--scale", action="append", type=float, help="of the sizes; 1 and 0.01")
 parser.add_argument("--runner", action="append", help="a runner to compare; all by default")
+parser.add_argument("--docker", action="store_true", help="race Docker workers too; needs root")
+parser.add_argument("--beside-engine", action="store_true", help=argparse.SUPPRESS)
 arguments = parser.parse_args()
 names = arguments.names or ALL
 if unknown := set(names) - {"shapes", *ALL}:
     parser.error(f"no such benchmark: {' '.join(unknown)}")
+if arguments.docker and not arguments.beside_engine:
+    again = [sys.executable, "-m", "bench", *sys.argv[1:], "--beside-engine"]
+    os.execv(sys.executable, [sys.executable, "-m", "containers.engine", *again])
 
 with contenders.shared:
     if shapes := [shape for shape in catalog.LARGE if {shape, "shapes"} & set(names)]:
         for sdk in arguments.sdk or contenders.BY_SDK:
             for scale in arguments.scale or (1, 0.01):
-                batch.run(sdk, shapes, scale, arguments.runner, arguments.rounds)
+                batch.run(sdk, shapes, scale, arguments.runner, arguments.rounds, arguments.docker)
     for name in names:
         if name in OTHERS:
             OTHERS[name]()

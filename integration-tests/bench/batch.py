@@ -168,8 +168,13 @@ def race(sdk, shape, size, names, rounds):
     return result
 
 
-def run(sdk, shapes, scale, runners, rounds):
-    names = [name for name in contenders.BY_SDK[sdk] if not runners or name in ["Gantry", *runners]]
+def run(sdk, shapes, scale, runners, rounds, has_docker):
+    names = [
+        name
+        for name, contender in contenders.BY_SDK[sdk].items()
+        if not runners or name in ["Gantry", *runners]
+        if has_docker or not contender.needs_docker
+    ]
     title = f"{sdk.title()}, {'large' if scale >= 1 else 'small'}"
     print(f"\n| {title} | Size | {' | '.join(names)} | Speed-up | Server's CPU, peak |")
     print("|---" * (len(names) + 4) + "|")

@@ -6,7 +6,7 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ from harness import programs
 from sdks.services import running
 from sdks.toolchains import EXAMPLES, go_program, java, maven_jars
 
+from support.jobs import docker_flags
 from support.server import running_server, wait_for
 
 HERE = Path(__file__).parent
@@ -36,6 +37,7 @@ class Contender(NamedTuple):
 
     flags: list[str]
     serve: Callable = contextlib.nullcontext
+    needs_docker: bool = False
 
 
 @functools.cache
@@ -79,8 +81,8 @@ def command(sdk, shape, size, folder, flags):
 
 
 @contextlib.contextmanager
-def gantry():
-    with running_server() as server:
+def gantry(*flags: str) -> Iterator[str]:
+    with running_server(*flags) as server:
         yield server.endpoint
 
 
@@ -109,6 +111,10 @@ def flink():
 
 
 PRISM = functools.partial(programs.prism_server, **_QUIET)
+# The shapes keep their files in temporary folders.
+_TEMPORARY = tempfile.gettempdir()
+_MOUNTING = functools.partial(gantry, f"--docker-mount={_TEMPORARY}:{_TEMPORARY}")
+_LOOPBACK_PROCESSES = "--experiments=use_loopback_process_worker=True"
 _PYTHON = ["--runner=PortableRunner", "--job_endpoint={}", "--environment_type=LOOPBACK"]
 # Loopback workers need no jar, and staging them all would take every runner a second.
 _JAVA = [
@@ -117,12 +123,16 @@ _JAVA = [
     "--defaultEnvironmentType=LOOPBACK",
     f"--filesToStage={HERE / 'java' / 'pom.xml'}",
 ]
+# Java's worker takes a second to close its logging stream.
+_JAVA_OWN_LOG = [*_JAVA, "--enableLogViaFnApi=false"]
 _GO = ["--endpoint={}", "--environment_type=LOOPBACK"]
 _RUST = ["--job_endpoint={}"]
 
 PYTHON = {
     "Gantry": Contender(["--runner=gantry_beam.GantryRunner"]),
     "Gantry, LOOPBACK": Contender(_PYTHON, gantry),
+    "Gantry, LOOPBACK processes": Contender([*_PYTHON, _LOOPBACK_PROCESSES], gantry),
+    "Gantry, Docker": Contender(docker_flags("{}"), _MOUNTING, needs_docker=True),
     "FnApiRunner": Contender(["--runner=FnApiRunner"]),
     "FnApiRunner, processes": Contender(
         [
@@ -137,7 +147,7 @@ PYTHON = {
             *_PYTHON,
             f"--parallelism={CORES}",
             f"--sdk_worker_parallelism={CORES}",
-            "--experiments=use_loopback_process_worker=True",
+            _LOOPBACK_PROCESSES,
             "--experiments=pre_optimize=all",
         ],
         flink,
@@ -147,11 +157,12 @@ BY_SDK = {
     "python": PYTHON,
     "java": {
         "Gantry": Contender(_JAVA, gantry),
-        "Prism": Contender(_JAVA, PRISM),
+        "Gantry, own log": Contender(_JAVA_OWN_LOG, gantry),
+        "Prism": Contender(_JAVA_OWN_LOG, PRISM),
         "DirectRunner": Contender(
             ["--runner=DirectRunner", "--enforceImmutability=false", "--enforceEncodability=false"]
         ),
-        "Flink": Contender(_JAVA, flink),
+        "Flink": Contender(_JAVA_OWN_LOG, flink),
     },
     "go": {
         "Gantry": Contender(_GO, gantry),
