@@ -14,6 +14,7 @@ from apache_beam.portability.api import beam_runner_api_pb2
 from harness import programs
 
 from bench import batch, catalog, contenders, streaming
+from gantry_beam.server import private_server
 from support.pipelines import metric, pipeline
 from support.server import running_server
 
@@ -68,6 +69,8 @@ def small_stage():
     time.sleep(3 * streaming.WARM_UP)
     streaming.drain(result)
     mean = metric(result, "distributions", "microseconds").committed.mean
+    # It would last as long as this process, and be mistaken for the server of a later run.
+    private_server().stop()
     print(f"One small stage: {mean / 1000 / STAGES:.2f} ms", flush=True)
 
 
