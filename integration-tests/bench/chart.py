@@ -6,7 +6,7 @@ from pathlib import Path
 
 DOCS = Path(__file__).parents[2] / "docs"
 COLOURS = {"Python": "#0072b2", "Java": "#d55e00", "Go": "#009e73", "Rust": "#7f3f98"}
-LEFT, TOP, ROW, DOUBLING, TICKS = 120, 50, 26, 90, (0.5, 1, 2, 4, 8, 16, 32)
+LEFT, TOP, ROW, DOUBLING, TICKS = 120, 50, 26, 80, (0.5, 1, 2, 4, 8, 16, 32, 64)
 
 
 def speedups(page, sdk):
