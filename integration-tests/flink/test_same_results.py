@@ -1,6 +1,5 @@
 """A job changes engine by one flag, and its output does not change."""
 
-
 import random
 
 import apache_beam as beam

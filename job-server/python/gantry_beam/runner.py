@@ -54,7 +54,11 @@ class GantryRunner(portable_runner.PortableRunner):
 
     def default_environment(self, options: PipelineOptions) -> Environment:
         portable = options.view_as(PortableOptions)
-        if portable.environment_type or not _is_local(portable.job_endpoint) or _is_for_flink(options):
+        if (
+            portable.environment_type
+            or not _is_local(portable.job_endpoint)
+            or _is_for_flink(options)
+        ):
             return super().default_environment(options)
         worker_options = options.view_as(WorkerOptions)
         # Python sends its defaults too, so only the flags tell whether the cache was switched off.
