@@ -108,15 +108,15 @@ def test_a_stream_is_seen_and_cancelled_and_goes_on_from_its_checkpoint(cluster,
 
     first, second = Folder(cluster), Folder(cluster)
     job_id = start(first)
+    queued = on_flink(endpoint=server.endpoint)
+    queued | beam.Impulse()
+    queued = queued.run().job_id()
     until(first.lines)
     before = completed_checkpoints(job_id)
     until(lambda: completed_checkpoints(job_id) > before + 1)
     assert "cannot drain" in server.command("drain", job_id).stderr
     assert "flink savepoint" in server.command("snapshot", job_id).stderr
 
-    queued = on_flink(endpoint=server.endpoint)
-    queued | beam.Impulse()
-    queued = queued.run().job_id()
     until(lambda: "slots to come free" in server.command("logs", queued).stdout)
     assert ask(server, "cancel", queued)["job"]["state"] == "CANCELLED"
     assert not rest.jobs_for(queued)

@@ -43,7 +43,7 @@ impl Contact<'_> {
                 {
                     bail!(
                         "Flink at {master} does not know the job. It never arrived, or the cluster has lost or \
-                     forgotten it, so whether it ran is unknown. Gantry has not submitted it again."
+                         forgotten it, so whether it ran is unknown. Gantry has not submitted it again."
                     )
                 }
                 Ok(None) => {}
@@ -124,8 +124,17 @@ fn count(vertices: &[Vertex], states: &[&str]) -> usize {
 }
 
 impl Follower<'_> {
+    fn is_stopping(&self) -> bool {
+        self.cause.is_some() || self.job.cancel_requested.is_cancelled()
+    }
+
     async fn look(&mut self) -> Result<Option<Ending>> {
         let Self { job, cluster, id, .. } = *self;
+        if self.is_stopping() {
+            let cancel = cluster.request(Method::PATCH, &format!("jobs/{id}?mode=cancel"));
+            // It is refused if the job has just ended, which its state then shows.
+            let _ = cluster.send::<serde_json::Value>(cancel, "").await;
+        }
         // Flink answers these from one cache, so what follows is no older than this state.
         let Details { state, vertices } = cluster.get(&format!("jobs/{id}"), "").await?;
         let has_ended = ["FINISHED", "FAILED", "CANCELED"].contains(&&*state);
@@ -164,11 +173,8 @@ impl Follower<'_> {
             self.cause =
                 failures::hopeless(&history, self.is_streaming, since).map(failures::Failure::explain);
         }
-        if self.cause.is_some() || job.cancel_requested.is_cancelled() {
-            let cancel = cluster.request(Method::PATCH, &format!("jobs/{id}?mode=cancel"));
-            // It is refused if the job has just ended, which the next look shows.
-            let _ = cluster.send::<serde_json::Value>(cancel, "").await;
-        } else if let Some(end) = self.end.as_mut().filter(|_| state == "RUNNING") {
+        let is_stopping = self.is_stopping();
+        if let Some(end) = self.end.as_mut().filter(|_| state == "RUNNING" && !is_stopping) {
             end.stop_if_reached(&vertices).await?;
         }
         Ok(None)

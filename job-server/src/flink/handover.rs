@@ -21,17 +21,19 @@ use crate::listen::LARGEST_MESSAGE;
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// A cancel or a shutdown lets a submission finish, as its outcome would otherwise be unknown.
 const LONGEST_WAIT_TO_STOP: Duration = Duration::from_secs(20);
+const LONGEST_WAIT_FOR_SLOTS: Duration = Duration::from_secs(5);
 
 struct Prepared {
     client: JobServiceClient<Channel>,
     id: String,
     handover: Handover,
+    free_slots: usize,
 }
 
 /// Gives an ending if the job was cancelled or the server stopped before Flink could have it.
 pub async fn attempt(flink: &Flink, assignment: &Assignment) -> Result<Result<Handover, Ending>> {
     let Assignment { job, stopping, .. } = assignment;
-    let (_turn, Prepared { mut client, id, handover }) = tokio::select! {
+    let (_turn, Prepared { mut client, id, handover, free_slots }) = tokio::select! {
         prepared = prepare(flink, assignment) => prepared.context("The job cannot be handed to Flink")?,
         () = job.cancel_requested.cancelled() => return Ok(Err(Ending::Reached(State::Cancelled))),
         () = stopping.cancelled() => return Ok(Err(Ending::Suspended)),
@@ -61,7 +63,10 @@ pub async fn attempt(flink: &Flink, assignment: &Assignment) -> Result<Result<Ha
     };
     let complaint = tokio::select! {
         complaint = complaint => complaint,
-        () = arrival => return Ok(Ok(handover)),
+        () = arrival => {
+            let _ = tokio::time::timeout(LONGEST_WAIT_FOR_SLOTS, slots_taken(flink, free_slots)).await;
+            return Ok(Ok(handover));
+        }
         () = impatience => return Ok(Ok(handover)),
     };
     match complaint {
@@ -77,6 +82,13 @@ pub async fn attempt(flink: &Flink, assignment: &Assignment) -> Result<Result<Ha
         }
     }
     Ok(Ok(handover))
+}
+
+/// Until then, the next job would count on the same slots.
+async fn slots_taken(flink: &Flink, free_before: usize) {
+    while free_before > 0 && flink.cluster.facts().await.is_ok_and(|facts| facts.free_slots >= free_before) {
+        tokio::time::sleep(POLL_INTERVAL).await;
+    }
 }
 
 /// Passes on the job server's messages until the job has ended there. Returns its error.
@@ -141,5 +153,5 @@ async fn prepare<'a>(
     artifacts::offer(staging, answer.staging_session_token, locate).await?;
     let checkpoint_folder = facts.checkpoint_folder.filter(|_| takes_checkpoints);
     let handover = Handover { master, url: flink.url.clone(), checkpoint_folder };
-    Ok((turn, Prepared { client, id: answer.preparation_id, handover }))
+    Ok((turn, Prepared { client, id: answer.preparation_id, handover, free_slots: facts.free_slots }))
 }
