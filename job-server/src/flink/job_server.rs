@@ -24,7 +24,7 @@ const SOURCES: [(&str, &str); 2] =
 
 pub enum JobServer {
     Named(String),
-    Own { jars: Option<PathBuf>, scratch: PathBuf, running: Mutex<Option<Process>> },
+    Own { jars: Option<PathBuf>, scratch: PathBuf, running: Box<Mutex<Option<Process>>> },
 }
 
 pub struct Process {
@@ -49,7 +49,7 @@ impl JobServer {
         let find =
             |path| fs::canonicalize(&path).with_context(|| format!("cannot use --flink-jars {path:?}"));
         let jars = jars.map(find).transpose()?;
-        Ok(endpoint.map_or(Self::Own { jars, scratch, running: Mutex::default() }, Self::Named))
+        Ok(endpoint.map_or(Self::Own { jars, scratch, running: Box::default() }, Self::Named))
     }
 
     /// Whatever can be known without waiting for a download.
