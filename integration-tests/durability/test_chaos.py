@@ -44,12 +44,12 @@ class Cable:
 
 def test_a_stream_outlasts_a_cut_in_its_only_pools_network(tmp_path):
     # The cut is longer than a pool may be silent, and than a new job waits for one.
-    with agents.server_with_pools("--worker-start-timeout=5") as server:
+    with agents.server_with_pools("--worker-start-timeout=10") as server:
         cable = Cable(server.pool_address)
         with agents.pool(cable):
             stream = Stream(tmp_path, *jobs.docker_flags(server.endpoint, "team/worker")).goes_on()
             cable.is_whole.clear()
-            time.sleep(23)
+            time.sleep(28)
             cable.is_whole.set()
             stream.goes_on().drain_and_check()
             assert "No pool serves" in stream.messages(server)
