@@ -72,4 +72,4 @@ def test_the_job_api_and_the_dashboard_are_on_loopback_and_out_of_the_workers_re
             | beam.Create([("server", 8098), *itertools.product(addresses, (8099, 8074))])
             | beam.Map(can_connect)
         )
-        assert_that(reached, equal_to([(True, False), *[(False, False)] * 4]))
+        assert_that(reached, equal_to([(True, False), *[(False, False)] * 2 * len(addresses)]))

@@ -69,6 +69,14 @@ def test_a_server_off_loopback_starts_no_job_server_unasked(tmp_path):
     assert "--allow-processes" in subprocess.run(command, capture_output=True, text=True).stderr
 
 
+def test_workers_on_flink_cannot_reach_the_job_api_or_the_dashboard(cluster):
+    ask = "import socket; print([not socket.socket().connect_ex(('server', port)) for port in {}])"
+    # The first is for pools, and needs their secret.
+    ports = 8098, 8099, 8074
+    reached = cluster.compose("exec", "flink-pool-1", "python", "-c", ask.format(ports))
+    assert reached == "[True, False, False]"
+
+
 def test_a_job_server_that_does_not_run(cluster):
     with running_server(
         f"--flink-master={rest.MASTER}", "--flink-job-endpoint=unix:///absent"
