@@ -68,7 +68,7 @@ def test_python_calls_java(cluster, engine):
 @pytest.mark.parametrize("check", [examples.check_java, examples.check_go])
 def test_java_and_go_choose_flink_with_an_experiment(cluster, check):
     before = len(rest.get("jobs/overview")["jobs"])
-    check(ENDPOINT, Folder(cluster).path, "--experiments=engine=flink")
+    check(ENDPOINT, Folder(cluster).path, "--experiments=engine=flink,parallelism=1")
     assert len(rest.get("jobs/overview")["jobs"]) == before + 1
 
 
@@ -77,6 +77,6 @@ def test_staged_packages_reach_the_workers_with_no_shared_folder(server, tmp_pat
     # The TaskManager hands it over in pieces.
     text = random.Random(0).randbytes(5 << 20).hex()
     packages.wheel(tmp_path, "extra", f"NAME = __name__\n# {text}")
-    given = flags(*staged, endpoint=server.endpoint)
+    given = flags(*staged, "--parallelism=1", endpoint=server.endpoint)
     result = jobs.check_packages("for Flink", *given)
     assert rest.about(result.job_id())["state"] == "FINISHED"
