@@ -13,7 +13,7 @@ USER = 4321
 
 
 class Cluster:
-    def __init__(self, folder, variables):
+    def __init__(self, folder, **variables):
         self.folder, self.files = folder, folder / "my files"
         self.variables = {**os.environ, "GANTRY_USER": f"{USER}:{USER}", **variables}
         (folder / "docker").mkdir()
@@ -39,7 +39,7 @@ class Cluster:
 @contextlib.contextmanager
 def compose_cluster(**variables):
     with tempfile.TemporaryDirectory() as folder:
-        cluster = Cluster(Path(folder), variables)
+        cluster = Cluster(Path(folder), **variables)
         try:
             yield cluster
         finally:

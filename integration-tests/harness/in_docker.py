@@ -3,8 +3,8 @@
 import shutil
 
 import pytest
+from containers.compose import ENDPOINT, Cluster
 from containers.engine import build
-from containers.test_compose_cluster import ENDPOINT, Cluster
 
 from harness import programs
 from support.jobs import LICENSE
