@@ -12,9 +12,10 @@ from typing import NamedTuple
 
 import psutil
 from apache_beam.utils.subprocess_server import pick_port
+from flink import images, stock
 from harness import programs
 from sdks.services import running
-from sdks.toolchains import EXAMPLES, go_program, java, maven_jars
+from sdks.toolchains import EXAMPLES, go_program, maven_jars
 
 from support.jobs import docker_flags
 from support.server import running_server, wait_for
@@ -88,14 +89,11 @@ def gantry(*flags: str) -> Iterator[str]:
 
 @functools.cache
 def _flink_server():
-    job, artifact = pick_port(None, None)
-    folder = shared.enter_context(tempfile.TemporaryDirectory())
-    main = str(HERE / "flink" / "Serve.java")
-    ports = [f"--job-port={job}", f"--artifact-port={artifact}", "--expansion-port=0"]
-    opens = [f"--add-opens=java.base/java.{name}=ALL-UNNAMED" for name in ("lang", "util")]
-    flags = [*opens, f"-Djava.io.tmpdir={folder}", main, "--job-host=localhost", *ports]
-    endpoint = shared.enter_context(running(java(*flags, project=HERE / "flink"), job, **_QUIET))
-    process = next(child for child in psutil.Process().children() if main in child.cmdline())
+    images.download_jars()
+    (port,) = pick_port(None)
+    server = stock.command(port, shared.enter_context(tempfile.TemporaryDirectory()))
+    endpoint = shared.enter_context(running(server, port, **_QUIET))
+    process = next(child for child in psutil.Process().children() if child.cmdline() == server)
     with tempfile.TemporaryDirectory() as scratch:
         warm_up = [flag.format(endpoint) for flag in PYTHON["Flink"].flags]
         programs.run(*command("python", "join", 30_000, scratch, warm_up))

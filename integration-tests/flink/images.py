@@ -38,10 +38,14 @@ def download_flink(home):
     subprocess.run(["chmod", "-R", "a+rx", home], check=True)
 
 
-def download():
+def download_jars():
     goals = ["dependency:copy-dependencies", f"-DoutputDirectory={JARS}"]
     project = ROOT / "job-server" / "src" / "flink" / "java"
     output_of("mvn", "--batch-mode", f"-Dflink={MINOR_VERSION}", *goals, cwd=project)
+
+
+def download():
+    download_jars()
     if not (PARTS / "flink").exists():
         shutil.rmtree(PARTS / "partial", ignore_errors=True)
         download_flink(PARTS / "partial")

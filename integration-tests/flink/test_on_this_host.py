@@ -6,10 +6,9 @@ import sys
 import apache_beam as beam
 import pytest
 from apache_beam.testing.util import assert_that, equal_to
-from containers.engine import ROOT
 from sdks.services import running
 
-from flink import images, rest
+from flink import images, rest, stock
 from flink.pipelines import on_flink
 from support import jobs
 from support.server import BINARY, running_server
@@ -51,12 +50,8 @@ def test_each_missing_part_is_named_until_the_job_runs(master):
 
 
 def test_loopback_works_through_beams_stock_job_server(master, tmp_path):
-    launcher = ROOT / "integration-tests" / "bench" / "flink" / "Serve.java"
-    opened = [f"--add-opens=java.base/java.{package}=ALL-UNNAMED" for package in ("lang", "util")]
-    ports = ["--job-port=8199", "--artifact-port=0", "--expansion-port=-1"]
-    command = ["java", *opened, f"--class-path={images.JARS}/*", launcher, *ports]
     with (
-        running([*command, f"--artifacts-dir={tmp_path}"], 8199),
+        running(stock.command(8199, tmp_path), 8199),
         running_server(master, "--flink-job-endpoint=127.0.0.1:8199") as server,
     ):
         assert "The job is on Flink" in squares(server, "--environment_type=LOOPBACK")

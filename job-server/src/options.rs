@@ -85,16 +85,16 @@ impl Options {
         matches!(self.get(name), Some(Kind::BoolValue(true))) || self.text(name) == Some("true")
     }
 
-    /// A positive number. SDKs send zero or -1 for one that is not set, and Python sends strings.
-    pub fn count(&self, name: &str) -> Result<Option<usize>> {
-        let number = match self.get(name) {
-            Some(Kind::NumberValue(number)) => *number,
-            Some(Kind::StringValue(text)) => {
-                text.parse().with_context(|| format!("option {name} is '{text}', which is not a number"))?
-            }
-            _ => 0.0,
+    pub fn number(&self, name: &str) -> Result<Option<i64>> {
+        let parse = |text: String| {
+            text.parse().with_context(|| format!("option {name} is '{text}', which is not a whole number"))
         };
-        Ok(Some(number as usize).filter(|count| *count > 0))
+        self.setting(name).map(parse).transpose()
+    }
+
+    /// A positive number. SDKs send zero or -1 for one that is not set.
+    pub fn count(&self, name: &str) -> Result<Option<usize>> {
+        Ok(self.number(name)?.filter(|count| *count > 0).map(|count| count as usize))
     }
 
     pub fn texts(&self, name: &str) -> impl Iterator<Item = &str> {

@@ -16,6 +16,18 @@ pub use generated::org::apache::beam::model::{
 /// The encoded `FileDescriptorSet` of these types, for gRPC reflection.
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 
+/// The URI of a gRPC address, which is `HOST:PORT` or `unix:PATH`.
+pub fn uri(address: &str) -> String {
+    if address.starts_with("unix:") { address.into() } else { format!("http://{address}") }
+}
+
+impl pipeline::Pipeline {
+    pub fn is_bounded(&self) -> bool {
+        let mut collections = self.components.iter().flat_map(|all| all.pcollections.values());
+        collections.all(|one| one.is_bounded() != pipeline::is_bounded::Enum::Unbounded)
+    }
+}
+
 impl pipeline::ApiServiceDescriptor {
     pub fn at(url: impl Into<String>) -> Self {
         Self { url: url.into(), authentication: None }

@@ -27,8 +27,7 @@ pub fn block_on<T>(future: impl Future<Output = Result<T>>) -> Result<T> {
 
 /// Opens a connection of its own, so that a stream under back-pressure stalls no other.
 pub async fn connect(address: &str) -> Result<Channel> {
-    let uri = if address.starts_with("unix:") { address.into() } else { format!("http://{address}") };
-    Endpoint::from_shared(uri)
+    Endpoint::from_shared(gantry_proto::uri(address))
         .with_context(|| format!("'{address}' is not of the form HOST:PORT"))?
         .connect_timeout(CONNECT_TIMEOUT)
         .initial_stream_window_size(WINDOW_BYTES)

@@ -87,7 +87,7 @@ pub async fn run(boot: Boot) -> Result<()> {
 }
 
 async fn connect(address: &str) -> Result<Channel> {
-    Ok(Endpoint::from_shared(format!("http://{address}"))?.connect().await?)
+    Ok(Endpoint::from_shared(gantry_proto::uri(address))?.connect().await?)
 }
 
 /// Empty for a service that the runner lacks.

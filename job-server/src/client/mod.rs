@@ -127,9 +127,8 @@ impl Server {
 
     async fn connect(&self) -> Result<Channel> {
         let address = self.address();
-        let url = if address.starts_with("unix:") { address.clone() } else { format!("http://{address}") };
-        let endpoint =
-            Endpoint::from_shared(url).map_err(|_| anyhow::anyhow!("'{address}' is not HOST:PORT"))?;
+        let endpoint = Endpoint::from_shared(gantry_proto::uri(&address))
+            .map_err(|_| anyhow::anyhow!("'{address}' is not HOST:PORT"))?;
         let endpoint = endpoint.connect_timeout(CONNECT_TIMEOUT);
         endpoint.connect().await.with_context(|| format!("no server answers at {address}"))
     }

@@ -23,8 +23,7 @@ pub struct Pool {
 impl Pool {
     pub fn new(payload: ExternalPayload) -> Result<Self> {
         let address = payload.endpoint.unwrap_or_default().url;
-        let uri = if address.starts_with("unix:") { address.clone() } else { format!("http://{address}") };
-        let endpoint = Endpoint::from_shared(uri)
+        let endpoint = Endpoint::from_shared(gantry_proto::uri(&address))
             .with_context(|| format!("'{address}' is not the address of a worker pool"))?;
         Ok(Self { address, endpoint: endpoint.connect_timeout(CONNECT_TIMEOUT), params: payload.params })
     }

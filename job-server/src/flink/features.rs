@@ -3,7 +3,7 @@
 use anyhow::{Result, bail, ensure};
 use gantry_proto::pipeline::test_stream_payload::event::Event;
 use gantry_proto::pipeline::{
-    Components, PTransform, ParDoPayload, Pipeline, TestStreamPayload, is_bounded, merge_status,
+    Components, PTransform, ParDoPayload, Pipeline, TestStreamPayload, merge_status,
 };
 use gantry_proto::urn::{transform, user_state, window_fn};
 use prost::Message;
@@ -15,8 +15,7 @@ const JAVA_WINDOW_FN: &str = "beam:window_fn:serialized_java:v1";
 
 /// As Flink's runner decides it.
 pub fn is_streaming(pipeline: &Pipeline, options: &Options) -> bool {
-    let mut collections = pipeline.components.iter().flat_map(|all| all.pcollections.values());
-    options.flag("streaming") || collections.any(|one| one.is_bounded() == is_bounded::Enum::Unbounded)
+    options.flag("streaming") || !pipeline.is_bounded()
 }
 
 pub fn has_test_stream(pipeline: &Pipeline) -> bool {

@@ -36,7 +36,7 @@ pub struct Process {
 }
 
 pub async fn connect(address: &str) -> Result<Channel> {
-    let uri = if address.starts_with("unix:") { address.into() } else { format!("http://{address}") };
+    let uri = gantry_proto::uri(address);
     let connecting =
         async { anyhow::Ok(Endpoint::from_shared(uri)?.connect_timeout(CONNECT_TIMEOUT).connect().await?) };
     connecting.await.map_err(|error| {

@@ -1,6 +1,6 @@
 //! The pipeline options that Gantry adds, where Beam's defaults for Flink would surprise.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use gantry_proto::pipeline::Pipeline;
 use gantry_proto::urn::{environment, protocol};
 use prost_types::Value;
@@ -20,23 +20,16 @@ pub struct Settings {
     pub takes_checkpoints: bool,
 }
 
-fn number(options: &Options, name: &str) -> Result<Option<i64>> {
-    let parse = |text: String| {
-        text.parse().with_context(|| format!("option {name} is '{text}', which is not a whole number"))
-    };
-    options.setting(name).map(parse).transpose()
-}
-
 pub fn for_job(pipeline: &Pipeline, given: &Options, facts: &Facts) -> Result<Settings> {
     let mut options = given.clone();
-    let asked_for = number(given, "parallelism")?.filter(|count| *count > 0);
+    let asked_for = given.count("parallelism")?;
     // A cluster on Kubernetes or YARN starts TaskManagers once a job asks for slots.
     ensure!(
         asked_for.is_some() || facts.slots > 0,
         "the Flink cluster has no TaskManagers. Start one or, if it starts them on demand, pass --parallelism"
     );
-    let most = number(given, "max_parallelism")?.filter(|count| *count > 0).unwrap_or(i64::MAX);
-    let parallelism = asked_for.unwrap_or(most.min(facts.free_slots as i64));
+    let most = given.count("max_parallelism")?.unwrap_or(usize::MAX);
+    let parallelism = asked_for.unwrap_or(most.min(facts.free_slots));
     // Python sends it as text and reads nothing else. Go reads only a number.
     match given.text("parallelism").is_some() && !given.is_from_go() {
         true => options.set("parallelism", parallelism.to_string()),
@@ -48,13 +41,13 @@ pub fn for_job(pipeline: &Pipeline, given: &Options, facts: &Facts) -> Result<Se
         .any(|one| one.urn != environment::EXTERNAL && !one.supports(protocol::MULTI_CORE_BUNDLE_PROCESSING));
     // SDKs send 1 for a number that is not set.
     if has_one_core_workers && given.count("sdk_worker_parallelism")?.is_none_or(|count| count == 1) {
-        options.set("sdk_worker_parallelism", facts.most_slots_on_one.min(parallelism as usize).to_string());
+        options.set("sdk_worker_parallelism", facts.most_slots_on_one.min(parallelism).to_string());
     }
 
     let is_streaming = features::is_streaming(pipeline, given);
     // Flink's source for a test stream has no state to save.
     let usual = if is_streaming && !features::has_test_stream(pipeline) { CHECKPOINT_MILLIS } else { UNSET };
-    let interval = number(given, "checkpointing_interval")?.unwrap_or(usual);
+    let interval = given.number("checkpointing_interval")?.unwrap_or(usual);
     let takes_checkpoints = is_streaming && interval > 0;
     // Otherwise they are in the JobManager's memory, and fail from 5 MB on.
     ensure!(
@@ -78,7 +71,7 @@ pub fn for_job(pipeline: &Pipeline, given: &Options, facts: &Facts) -> Result<Se
     for (name, value) in defaults.into_iter().filter(|(name, _)| given.setting(name).is_none()) {
         options.set(name, value);
     }
-    Ok(Settings { options, parallelism: parallelism as usize, takes_checkpoints })
+    Ok(Settings { options, parallelism, takes_checkpoints })
 }
 
 #[cfg(test)]

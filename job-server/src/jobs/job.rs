@@ -14,6 +14,7 @@ use gantry_proto::status::Execution;
 use gantry_proto::stored::{self, Details, Summary};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot, watch};
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
 
@@ -61,6 +62,8 @@ pub struct Job {
     outline: OnceLock<Outline>,
     pub cancel_requested: CancellationToken,
     pub drain_requested: CancellationToken,
+    /// When a Java client that waits for the job would next ask about it.
+    pub(super) next_java_poll: Mutex<Option<Instant>>,
     pub(super) orders: mpsc::UnboundedSender<CopyOrder>,
     untaken_orders: Mutex<mpsc::UnboundedReceiver<CopyOrder>>,
     feed: watch::Sender<Feed>,
@@ -84,6 +87,7 @@ impl Job {
             outline,
             cancel_requested,
             drain_requested,
+            next_java_poll: Mutex::default(),
             orders,
             untaken_orders: untaken_orders.into(),
             feed,

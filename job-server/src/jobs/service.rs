@@ -63,7 +63,9 @@ impl JobService for Service {
         tokio::spawn(async move { registry.run(&id).await })
             .await
             .map_err(|error| Status::internal(error.to_string()))??;
-        java_polls::note_run(&job_id, request.metadata());
+        if let Ok(job) = self.registry.get(&job_id) {
+            java_polls::note_run(&job, request.metadata());
+        }
         Ok(Response::new(pb::RunJobResponse { job_id }))
     }
 

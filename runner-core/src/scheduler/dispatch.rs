@@ -43,11 +43,9 @@ impl Scheduler {
     /// Back-pressure. Input that cannot run yet does not count, or the job would wait for itself.
     pub(super) fn is_held_back(&self, id: NodeId, now: Millis) -> bool {
         self.plan[id].outputs.iter().flat_map(|output| &output.consumers).any(|consumer| {
-            let consumer = &self.nodes[consumer.0];
-            let (bytes, oldest) = consumer.backlog();
-            // A large batch takes few checkpoints, and would idle between them.
-            let unsaved = consumer.unsaved.as_ref().filter(|_| !self.plan.is_streaming);
-            bytes.saturating_sub(unsaved.map_or(0, |unsaved| unsaved.bytes)) > 2 * self.limits.bundle_bytes
+            // A large batch takes few checkpoints, and would idle if it waited for them.
+            let (bytes, oldest) = self.nodes[consumer.0].backlog(self.plan.is_streaming);
+            bytes > 2 * self.limits.bundle_bytes
                 || (self.plan.is_streaming && oldest.is_some_and(|oldest| oldest < now - LONGEST_WAIT))
         })
     }

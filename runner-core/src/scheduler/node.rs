@@ -191,13 +191,13 @@ impl NodeState {
     }
 
     /// The size of the input that could run, and when the oldest of it arrived.
-    pub fn backlog(&self) -> (usize, Option<Millis>) {
+    pub fn backlog(&self, counts_unsaved: bool) -> (usize, Option<Millis>) {
         let (bytes, oldest) = match &self.queue {
             Queue::Plain(queue) => (queue.ready.bytes(), queue.ready.front().map(|input| input.arrived)),
             Queue::Keyed(queue) if queue.keeps_up() => queue.backlog(),
             _ => return (0, None),
         };
-        (bytes + self.unsaved.as_ref().map_or(0, |unsaved| unsaved.bytes), oldest)
+        (bytes + self.unsaved.as_ref().filter(|_| counts_unsaved).map_or(0, |unsaved| unsaved.bytes), oldest)
     }
 
     /// The next processing time that matters here.
