@@ -1,6 +1,7 @@
 """Whole-process wall time of each shape on each runner, taking turns."""
 
 import contextlib
+import itertools
 import math
 import os
 import select
@@ -15,7 +16,7 @@ from typing import NamedTuple
 
 import psutil
 
-from bench import catalog, contenders, text
+from bench import catalog, contenders, floors, text
 
 # A peer is stopped when it has taken this many times as long as the fastest peer so far.
 PATIENCE = 1.15
@@ -26,6 +27,7 @@ STREAMING_FLAG = {"python": "--streaming", "java": "--streaming", "rust": "--opt
 class Run(NamedTuple):
     seconds: float
     problem: str = ""
+    all_cpu: float = 0
     server_cpu: float = 0
     server_peak: float = 0
 
@@ -62,7 +64,7 @@ def process_group(command, output):
 
 def timed(command, limit, watch):
     with tempfile.TemporaryFile("w+", errors="replace") as log:
-        start, has_ended, seconds = time.perf_counter(), False, 0
+        cpu, start, has_ended, seconds = floors.others_cpu(), time.perf_counter(), False, 0
         with process_group(command, log) as process, open(os.pidfd_open(process.pid)) as ending:
             while not has_ended and seconds < limit:
                 has_ended = select.select([ending], [], [], 0.05)[0]
@@ -71,7 +73,8 @@ def timed(command, limit, watch):
                     watch.sample()
         log.seek(0)
         problem = "stopped" if not has_ended else "failed" if process.returncode else ""
-        return seconds, problem, log.read()
+        usage = (watch.cpu, watch.peak) if watch else ()
+        return Run(seconds, problem, floors.others_cpu() - cpu, *usage), log.read()
 
 
 class Race:
@@ -79,7 +82,7 @@ class Race:
 
     def __init__(self, sdk, shape, size, folder):
         self.sdk, self.shape, self.size, self.folder = sdk, shape, size, folder
-        self.runs = {}
+        self.runs, self.alone = {}, []
         is_text = shape == "wordcount"
         self.expected = (
             text.write(folder / "text", size) if is_text else catalog.TOTALS[shape](size)
@@ -103,14 +106,20 @@ class Race:
             if is_ours and self.shape in catalog.STREAMING and self.sdk in STREAMING_FLAG:
                 flags.append(STREAMING_FLAG[self.sdk])
             command = contenders.command(self.sdk, self.shape, self.size, self.folder, flags)
-            seconds, problem, log = timed(command, limit, watch)
+            run, log = timed(command, limit, watch)
         is_right = self.take_result() == self.expected
-        problem = problem or ("" if is_right else "wrong")
+        problem = run.problem or ("" if is_right else "wrong")
         assert not (is_ours and problem), f"{self.shape} on {name}: {problem}\n{log[-5000:]}"
         if problem == "failed":
             print(f"{self.shape} on {name} failed: {log[-300:]}", file=sys.stderr)
-        usage = (watch.cpu, watch.peak) if watch else ()
-        self.runs.setdefault(name, []).append(Run(seconds, problem, *usage))
+        self.runs.setdefault(name, []).append(run._replace(problem=problem))
+
+    def run_alone(self):
+        if flags := floors.NO_RUNNER.get(self.sdk):
+            command = contenders.command(self.sdk, self.shape, self.size, self.folder, flags)
+            run, log = timed(command, math.inf, None)
+            assert not run.problem, log
+            self.alone.append(run)
 
     def median(self, name):
         return statistics.median(run.seconds for run in self.runs[name])
@@ -140,6 +149,11 @@ class Race:
         """A lower bound, if no peer finished."""
         return min(self.best_peer()[1], LONGEST_RUN) / self.median(name)
 
+    def floor(self, name):
+        cores = contenders.BY_SDK[self.sdk][name].cores
+        pairs = zip(self.runs[name], self.alone or itertools.repeat(Run(0)), strict=False)
+        return statistics.median(floors.floor(run, alone, cores) for run, alone in pairs)
+
     def cell(self, name):
         first, seconds = self.runs[name][0], [run.seconds for run in self.runs[name]]
         if first.problem:
@@ -155,14 +169,16 @@ class Race:
             max(run.server_peak for run in ours),
         )
         cells = [f"`{self.shape}`", f"{self.size:,}", *map(self.cell, self.runs)]
-        return f"| {' | '.join(cells)} | {self.speedup():.2f}x | {cpu:.2f} s, {peak:.0f} MiB |"
+        cells += [f"{self.speedup():.2f}x", f"{cpu:.2f} s, {peak:.0f} MiB"]
+        return f"| {' | '.join(cells)} |"
 
 
 def race(sdk, shape, size, names, rounds):
     with tempfile.TemporaryDirectory() as folder:
         result = Race(sdk, shape, size, Path(folder))
-        for name in names * rounds:
-            if result.is_contending(name):
+        for _ in range(rounds):
+            result.run_alone()
+            for name in filter(result.is_contending, names):
                 result.run(name)
     print(result.row(), flush=True)
     return result
@@ -183,4 +199,10 @@ def run(sdk, shapes, scale, runners, rounds, has_docker):
     ]
     for name in (name for name in names if name.startswith("Gantry")):
         mean = statistics.geometric_mean(race.speedup(name) for race in races)
-        print(f"\nGeometric mean of {name}: {mean:.2f}x", flush=True)
+        above = statistics.geometric_mean(race.median(name) / race.floor(name) for race in races)
+        print(f"\nGeometric mean of {name}: {mean:.2f}x, and {mean * above:.2f}x at its floor")
+        firsts = [race.runs[name][0] for race in races]
+        cpu, server = sum(run.all_cpu for run in firsts), sum(run.server_cpu for run in firsts)
+        capacity = contenders.CORES * sum(run.seconds for run in firsts)
+        shares = f"SDK {(cpu - server) / capacity:.0%}, server {server / capacity:.0%}"
+        print(f"Of the cores' time: {shares}, idle {1 - cpu / capacity:.0%}", flush=True)

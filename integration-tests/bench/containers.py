@@ -73,7 +73,8 @@ def compare(rounds):
             "--environment_type=PROCESS",
             f"--environment_config={json.dumps({'command': str(boot), 'env': variables})}",
         ]
-        docker = docker_flags(server.endpoint)
+        # GantryRunner would tune the containers alone.
+        docker = [*docker_flags(server.endpoint), "--runner=PortableRunner"]
         turns = [
             [seconds_of_work(flags) for flags in (docker + process, docker)] for _ in range(rounds)
         ]

@@ -39,6 +39,7 @@ class Contender(NamedTuple):
     flags: list[str]
     serve: Callable = contextlib.nullcontext
     needs_docker: bool = False
+    cores: int = CORES
 
 
 @functools.cache
@@ -128,7 +129,7 @@ _RUST = ["--job_endpoint={}"]
 
 PYTHON = {
     "Gantry": Contender(["--runner=gantry_beam.GantryRunner"]),
-    "Gantry, LOOPBACK": Contender(_PYTHON, gantry),
+    "Gantry, LOOPBACK": Contender(_PYTHON, gantry, cores=1),
     "Gantry, LOOPBACK processes": Contender([*_PYTHON, _LOOPBACK_PROCESSES], gantry),
     "Gantry, Docker": Contender(docker_flags("{}"), _MOUNTING, needs_docker=True),
     "FnApiRunner": Contender(["--runner=FnApiRunner"]),

@@ -75,19 +75,12 @@ def small_stage():
 
 
 def share_of_cpu():
-    """Of the whole machine's, because forked workers are nobody's children."""
-
-    def busy_seconds():
-        times = psutil.cpu_times()
-        return times.user + times.system + times.softirq
-
     def share(flags):
         with tempfile.TemporaryDirectory() as folder:
             command = contenders.command("python", "join", size, folder, flags)
-            watch, before = batch.ServerWatch(), busy_seconds()
-            batch.timed(command, math.inf, watch)
+            run, _ = batch.timed(command, math.inf, batch.ServerWatch())
             assert int(Path(folder, "total").read_text()) == catalog.TOTALS["join"](size)
-            return 100 * watch.cpu / (busy_seconds() - before)
+            return 100 * run.server_cpu / run.all_cpu
 
     def shared():
         with running_server() as server:

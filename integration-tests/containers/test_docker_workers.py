@@ -64,6 +64,18 @@ def test_a_stateful_stream_survives_the_removal_of_a_container():
         job.drain_and_check()
 
 
+@pytest.mark.parametrize("runner", ["gantry_beam.GantryRunner", "PortableRunner"])
+def test_only_gantrys_runner_tunes_the_workers_of_beams_image(runner):
+    def tuned_by(_):
+        from apache_beam.runners.worker import sdk_worker
+
+        return sdk_worker.GrpcStateHandler.__module__.partition(".")[0]
+
+    with running_server() as server:
+        expected = "apache_beam" if runner == "PortableRunner" else "gantry_tuning"
+        run_one(server, tuned_by, flags=[f"--runner={runner}"], expect=expected)
+
+
 def test_a_custom_image_supplies_a_library_through_an_override():
     build("custom", ROOT / "docker" / "example", f"--build-arg=BEAM_IMAGE={BEAM_IMAGE}")
     with pytest.raises(ModuleNotFoundError):

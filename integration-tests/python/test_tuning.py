@@ -119,6 +119,40 @@ sys.stdout.buffer.write(pickle.dumps([(pickle.dumps(stamp), stamp.micros) for st
     assert tuned == [(pickle.dumps(Timestamp(*case)), Timestamp(*case).micros) for case in cases]
 
 
+def test_remembered_options_and_signatures_are_those_that_beam_works_out():
+    script = """
+import pickle, sys
+import apache_beam as beam
+from apache_beam.options import pipeline_options as kinds
+from apache_beam.transforms import core
+from gantry_beam.tuning import introspection
+
+class Own(beam.DoFn):
+    def process(self, element, at=beam.DoFn.TimestampParam): ...
+
+def observe():
+    every_kind = kinds.PipelineOptions.__subclasses__()
+    for flags in (["--streaming", "--experiments=a"], ["--num_workers=3"], []):
+        options = kinds.PipelineOptions(flags, job_name="given")
+        for kind in every_kind * 2:
+            view = pickle.loads(pickle.dumps(options.view_as(kind)))
+            yield type(view), str(view), view.get_all_options(drop_default=True)
+        options.view_as(kinds.DebugOptions).add_experiment("b")
+        yield options.view_as(kinds.DebugOptions).experiments
+    for dofn in (Own(), beam.Map(lambda n, extra=1: n).dofn) * 2:
+        for name in dir(dofn):
+            if type(getattr(dofn, name)) is type(dofn.setup):
+                names, defaults = core.get_function_arguments(dofn, name)
+                yield name, list(names), list(defaults)
+                names.append("changed by the caller")
+
+expected = list(observe())
+introspection.install()
+assert list(observe()) == expected and len(expected) > 150
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
 def test_each_bundle_has_one_time_sampler_and_starts_from_zero() -> None:
     script = """
 import threading, time

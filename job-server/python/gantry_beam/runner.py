@@ -21,7 +21,7 @@ from apache_beam.portability.api import beam_artifact_api_pb2_grpc, beam_runner_
 from apache_beam.runners.portability import artifact_service, portable_runner
 from apache_beam.transforms.environments import Environment
 
-from gantry_beam import nursery, tuning
+from gantry_beam import containers, nursery, tuning
 from gantry_beam.environment import SubmitterEnvironment, bootstrap
 from gantry_beam.reconnect import PatientJobService
 from gantry_beam.result import GantryResult
@@ -38,6 +38,13 @@ class GantryRunner(portable_runner.PortableRunner):
     worker process a core, with this process's interpreter, folder, path and variables.
     """
 
+    def __init__(self) -> None:
+        super().__init__()
+        if tuning.KNOWS_THIS_BEAM:
+            from gantry_beam.tuning import introspection
+
+            introspection.install()
+
     def run_pipeline(self, pipeline: Pipeline, options: PipelineOptions) -> GantryResult:
         portable = options.view_as(PortableOptions)
         endpoint, patience = portable.job_endpoint, portable.job_server_timeout
@@ -51,6 +58,14 @@ class GantryRunner(portable_runner.PortableRunner):
                 if error.code() not in _REFUSALS:
                     raise
                 raise ValueError(f"Gantry refused the pipeline: {error.details()}") from None
+
+    def run_portable_pipeline(
+        self, pipeline: beam_runner_api_pb2.Pipeline, options: PipelineOptions
+    ) -> portable_runner.PipelineResult:
+        if _is_for_flink(options):
+            return super().run_portable_pipeline(pipeline, options)
+        with containers.tuned(pipeline, options):
+            return super().run_portable_pipeline(pipeline, options)
 
     def default_environment(self, options: PipelineOptions) -> Environment:
         portable = options.view_as(PortableOptions)

@@ -64,8 +64,7 @@ def run(arguments: list[str]) -> NoReturn:
     logging.root.handlers.clear()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True)
-    # The tuning makes state requests that Flink does not know.
-    if metadata.get("gantry_engine") == "native":
+    if tuning.is_for_this_runner():
         tuning.apply()
     gc.enable()
     sdk_worker_main.main(sys.argv)

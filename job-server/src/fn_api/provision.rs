@@ -16,10 +16,12 @@ use super::Workers;
 use super::streams::{Outbound, Reply};
 use crate::artifacts::packages;
 
-const CAPABILITIES: [&str; 3] = [
+const CAPABILITIES: [&str; 4] = [
     protocol::CONTROL_RESPONSE_ELEMENTS_EMBEDDING,
     protocol::MONITORING_INFO_SHORT_IDS,
     protocol::MULTIMAP_KEYS_VALUES_SIDE_INPUT,
+    // `StateApi` takes a bundle's reads and writes together.
+    "gantry:protocol:state_batches:v1",
 ];
 const CHUNK_BYTES: usize = 1 << 20;
 
@@ -49,7 +51,7 @@ impl ProvisionService for Workers {
             control_endpoint: endpoint,
             dependencies: needed.map(|artifact| artifact.info.clone()).collect(),
             runner_capabilities: CAPABILITIES.map(Into::into).into(),
-            metadata: [("job_id", &*job.id), ("job_name", &job.name), ("gantry_engine", "native")]
+            metadata: [("job_id", &*job.id), ("job_name", &job.name)]
                 .map(|(name, value)| (name.into(), value.into()))
                 .into_iter()
                 .chain(packages_key)

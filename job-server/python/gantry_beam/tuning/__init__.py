@@ -1,8 +1,12 @@
-"""What makes Beam's harness faster in a worker of ours. None of it changes a result."""
+"""What makes Beam's harness faster. None of it changes a result.
+
+It imports nothing else of Gantry, because containers get a copy under another name.
+"""
 
 from __future__ import annotations
 
 import gc
+import os
 
 import apache_beam
 
@@ -13,11 +17,16 @@ KNOWS_THIS_BEAM = apache_beam.__version__.startswith("2.77.")
 _ALLOCATIONS_PER_COLLECTION = 50_000
 
 
+def is_for_this_runner() -> bool:
+    """The tuning makes state requests that other runners, Flink among them, do not know."""
+    return "gantry:protocol:state_batches:v1" in os.environ.get("RUNNER_CAPABILITIES", "").split()
+
+
 def apply() -> None:
     if KNOWS_THIS_BEAM:
-        from gantry_beam.tuning import data, sampler, state, timers, timestamps, windows
+        from . import data, introspection, sampler, state, timers, timestamps, windows
 
-        for part in (data, sampler, state, timers, timestamps, windows):
+        for part in (data, introspection, sampler, state, timers, timestamps, windows):
             part.install()
     gc.freeze()
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
