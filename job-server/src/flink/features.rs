@@ -81,3 +81,21 @@ fn lacking_in_pardo(pardo: &ParDoPayload, is_streaming: bool) -> Option<&'static
     ];
     needs.into_iter().find_map(|(is_needed, feature)| is_needed.then_some(feature))
 }
+
+/// Python's SDK, which the cluster tests use, cannot ask for these.
+#[test]
+fn map_state_and_calls_at_expiry_are_lacking_and_bags_are_not() {
+    use gantry_proto::pipeline::{FunctionSpec, StateSpec};
+
+    let with_state = |urn| {
+        let state = StateSpec { protocol: Some(FunctionSpec::new(urn, "")), ..Default::default() };
+        ParDoPayload { state_specs: [("state".into(), state)].into(), ..Default::default() }
+    };
+    let expiring =
+        ParDoPayload { on_window_expiration_timer_family_spec: "end".into(), ..Default::default() };
+    assert_eq!(
+        [with_state(user_state::MULTIMAP), expiring, with_state(user_state::BAG)]
+            .map(|pardo| lacking_in_pardo(&pardo, true)),
+        [Some("map, set or multimap state"), Some("a call when a window expires"), None]
+    );
+}
