@@ -9,6 +9,7 @@ from bench import (
     contenders,
     dashboard,
     durability,
+    engines,
     overheads,
     rate,
     rust,
@@ -27,6 +28,7 @@ OTHERS = {
     "mixed": lambda: rust.run(arguments.rounds),
     "dashboard": lambda: dashboard.run(2 * arguments.rounds),
     "docker": lambda: containers.run(arguments.rounds),
+    "engines": engines.run,
 }
 ALL = [*catalog.LARGE, *OTHERS]
 
