@@ -4,6 +4,7 @@ The submitter starts and builds the pipeline on its own. The rest of the SDK's C
 spread evenly over the cores that its workers can use.
 """
 
+import os
 import time
 
 import psutil
@@ -14,6 +15,8 @@ NO_RUNNER = {
     "java": ["--runner=NoRunner"],
     "go": ["--help"],
 }
+# The kernel counts CPU time in these steps, so a shorter run may seem to use none.
+TICK = 1 / os.sysconf("SC_CLK_TCK")
 
 
 def others_cpu():
@@ -23,4 +26,4 @@ def others_cpu():
 
 
 def floor(run, alone, cores):
-    return alone.seconds + max(run.all_cpu - run.server_cpu - alone.all_cpu, 0) / cores
+    return alone.seconds + max(run.all_cpu - run.server_cpu - alone.all_cpu, TICK) / cores

@@ -13,6 +13,8 @@ from support.pipelines import pipeline
 RATES = [round(625 * 2 ** (step / 2), -1) for step in range(15)]
 KEYS, WARM_UP, SECONDS, LONGEST_DELAY = 1000, 3, 5, 1
 LONGEST_START = 30
+# By default, each of Flink's stages holds a bundle for a second.
+FOR_LATENCY = {"Flink": ["--max_bundle_time_millis=20"]}
 
 
 def keeps_up(contender, rate):
@@ -36,6 +38,7 @@ def keeps_up(contender, rate):
 def run():
     for name in ("Gantry", "Prism", "Flink"):
         contender = contenders.PYTHON[name]
+        contender = contender._replace(flags=contender.flags + FOR_LATENCY.get(name, []))
         first_failure = bisect.bisect(RATES, False, key=lambda rate: not keeps_up(contender, rate))
         highest = f"{RATES[first_failure - 1]:,.0f}" if first_failure else f"under {RATES[0]:,.0f}"
         print(f"{name} keeps up with {highest} elements a second", flush=True)
