@@ -45,7 +45,8 @@ def failure(server, function=len, attempts=1, **arguments):
     with pytest.raises((RuntimeError, ValueError)) as raised:
         run_one(server, function, **arguments)
     assert time.monotonic() - start < 15 * attempts
-    assert not containers()
+    # A job that fails does not wait for a replacement that the engine is still creating.
+    wait_for(lambda: not containers(), 10)
     return str(raised.value)
 
 
