@@ -200,7 +200,8 @@ def run(sdk, shapes, scale, runners, rounds, has_docker):
     for name in (name for name in names if name.startswith("Gantry")):
         mean = statistics.geometric_mean(race.speedup(name) for race in races)
         above = statistics.geometric_mean(race.median(name) / race.floor(name) for race in races)
-        print(f"\nGeometric mean of {name}: {mean:.2f}x, and {mean * above:.2f}x at its floor")
+        print(f"\nGeometric mean of {name}: {mean:.2f}x")
+        print(f"It takes {above:.2f} times its floor, at which it would be {mean * above:.2f}x")
         firsts = [race.runs[name][0] for race in races]
         cpu, server = sum(run.all_cpu for run in firsts), sum(run.server_cpu for run in firsts)
         capacity = contenders.CORES * sum(run.seconds for run in firsts)

@@ -177,3 +177,15 @@ def test_a_forked_workers_death_is_reported_as_it_was(tmp_path, death, cause):
     submitter = start(tmp_path, f"with p: p | beam.Impulse() | beam.Map(lambda _: {death})")
     errors = submitter.communicate(timeout=90)[1]
     assert submitter.returncode == 1 and cause in errors.rpartition("RuntimeError")[2]
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_a_job_that_has_ended_leaves_no_call_open(tmp_path, server, is_shared):
+    body = """
+        import gc, grpc
+        with p:
+            p | beam.Impulse()
+        print(sum(isinstance(it, grpc.Call) and it.is_active() for it in gc.get_objects()))
+    """
+    flags = [f"--job_endpoint={server.endpoint}"] if is_shared else []
+    assert finish(start(tmp_path, body, *flags))[0] == "0\n"

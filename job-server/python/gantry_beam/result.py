@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
+from collections.abc import Iterator
 from typing import Any
 
+import grpc
 from apache_beam.portability.api import beam_job_api_pb2
 from apache_beam.runners.portability import portable_runner
 from apache_beam.runners.runner import PipelineState
@@ -22,6 +25,17 @@ def _is_not_printed(entry: beam_job_api_pb2.JobMessagesResponse) -> bool:
     return stream is None
 
 
+def _read_to_the_end(
+    states: Iterator[beam_job_api_pb2.JobStateEvent],
+) -> Iterator[beam_job_api_pb2.JobStateEvent]:
+    """Beam stops reading at the last state, and gRPC can deadlock on an open call at exit."""
+    for event in states:
+        if event.state in portable_runner.TERMINAL_STATES:
+            with contextlib.suppress(grpc.RpcError):
+                next(states, None)
+        yield event
+
+
 class GantryResult(portable_runner.PipelineResult):
     endpoint: str
 
@@ -31,10 +45,14 @@ class GantryResult(portable_runner.PipelineResult):
     ) -> GantryResult:
         job_id, messages, states = result._job_id, result._message_stream, result._state_stream
         if shared:
+            for unread in (messages, states):
+                if isinstance(unread, grpc.Call):
+                    unread.cancel()
             messages, states = shared.messages(job_id), shared.states(job_id)
         cleanup = [result._cleanup] if result._cleanup_callbacks else ()
         jobs = shared or result._job_service
-        return cls(jobs, job_id, filter(_is_not_printed, messages), states, cleanup)
+        messages, states = filter(_is_not_printed, messages), _read_to_the_end(states)
+        return cls(jobs, job_id, messages, states, cleanup)
 
     def job_id(self) -> str:
         return str(self._job_id)
