@@ -10,7 +10,7 @@ LEFT, TOP, ROW, DOUBLING, TICKS = 120, 50, 26, 80, (0.5, 1, 2, 4, 8, 16, 32, 64)
 
 
 def speedups(page, sdk):
-    table = page.partition(f"| {sdk}, large |")[2].partition("\n\n")[0]
+    table = page.partition(f"| {sdk}, large | Size |")[2].partition("\n\n")[0]
     return {shape: float(ratio) for shape, ratio in re.findall(r"`(\w+)`.* ([\d.]+)x ", table)}
 
 
