@@ -64,6 +64,8 @@ pub struct Job {
     pub drain_requested: CancellationToken,
     /// When a Java client that waits for the job would next ask about it.
     pub(super) next_java_poll: Mutex<Option<Instant>>,
+    /// Each open state stream of the Job API holds a receiver.
+    pub(super) state_streams: watch::Sender<()>,
     pub(super) orders: mpsc::UnboundedSender<CopyOrder>,
     untaken_orders: Mutex<mpsc::UnboundedReceiver<CopyOrder>>,
     feed: watch::Sender<Feed>,
@@ -88,6 +90,7 @@ impl Job {
             cancel_requested,
             drain_requested,
             next_java_poll: Mutex::default(),
+            state_streams: watch::Sender::default(),
             orders,
             untaken_orders: untaken_orders.into(),
             feed,

@@ -1,6 +1,7 @@
 //! The gRPC methods of the Job API and of artifact staging.
 
 mod java_polls;
+mod streams;
 
 use std::sync::Arc;
 
@@ -116,7 +117,7 @@ impl JobService for Service {
         request: Request<pb::GetJobStateRequest>,
     ) -> Reply<Self::GetStateStreamStream> {
         let job = self.registry.get(&request.get_ref().job_id)?;
-        Ok(Response::new(feed::states(job.subscribe()).map(Ok).boxed()))
+        Ok(Response::new(streams::states(&job).map(Ok).boxed()))
     }
 
     type GetMessageStreamStream = BoxStream<'static, Result<pb::JobMessagesResponse, Status>>;
@@ -126,11 +127,7 @@ impl JobService for Service {
         request: Request<pb::JobMessagesRequest>,
     ) -> Reply<Self::GetMessageStreamStream> {
         let job = self.registry.get(&request.get_ref().job_id)?;
-        Ok(Response::new(
-            feed::messages(job.subscribe())
-                .map(|entry| Ok(pb::JobMessagesResponse { response: Some(entry) }))
-                .boxed(),
-        ))
+        Ok(Response::new(streams::messages(&job).map(Ok).boxed()))
     }
 
     async fn get_job_metrics(
