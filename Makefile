@@ -66,10 +66,11 @@ test-flink: .venv/installed
 test-sdks: .venv/installed
 	$(BIN)/pytest -q integration-tests/sdks
 
-test-tft: .venv/tools
-	$(PYTHON) -m venv target/tft
-	target/tft/bin/pip install --quiet . apache-beam==2.77.0 tensorflow-transform pytest pytest-timeout
-	target/tft/bin/pytest -q --noconftest integration-tests/sdks/tensorflow_transform_check.py
+# TensorFlow Transform has no build for the Python that Gantry needs.
+test-tft: .venv/installed
+	test -d target/tft || micromamba create --yes --quiet --prefix $(CURDIR)/target/tft --channel conda-forge python=3.11 pip
+	target/tft/bin/pip install --quiet apache-beam==2.79.0 tensorflow-transform psutil pytest pytest-timeout
+	GANTRY_BINARY=$(BIN)/gantry target/tft/bin/pytest -q --noconftest integration-tests/sdks/tensorflow_transform_check.py
 
 harness-programs:
 	cargo build --locked --package gantry-sdk --package gantry-sdk-cases --bins --examples
@@ -95,7 +96,7 @@ docker/.env:
 		echo "GANTRY_POOL_SECRET=$$($(PYTHON) -c 'import secrets; print(secrets.token_hex(24))')"; \
 		echo "GANTRY_USER=$$(id -u):$$(id -g)"; \
 		echo "GANTRY_FILES='$$(cd "$(FILES)" && pwd)'"; \
-		echo "BEAM_IMAGE=apache/beam_python$$($(PYTHON) -c 'import sys; print(*sys.version_info[:2], sep=".")')_sdk:2.77.0"; \
+		echo "BEAM_IMAGE=apache/beam_python$$($(PYTHON) -c 'import sys; print(*sys.version_info[:2], sep=".")')_sdk:2.79.0"; \
 	} > $@
 
 lint: .venv/tools

@@ -1,14 +1,14 @@
 # Targets: `server`, `python-worker`, `java-worker`, `expansion-service`, `flink`, `flink-pool` and
 # `flink-job-server`. Build from the root of the repository.
-ARG BEAM_IMAGE=apache/beam_python3.11_sdk:2.77.0
+ARG BEAM_IMAGE=apache/beam_python3.14_sdk:2.79.0
 ARG SERVER_BASE=debian:bookworm-slim
 # An image with the binary and the Python package in /dist. By default they are built here.
 ARG DIST=dist
-ARG RUST_IMAGE=rust:1-bookworm
-ARG JAVA_IMAGE=apache/beam_java21_sdk:2.77.0
+ARG RUST_IMAGE=rust:1.100-bookworm
+ARG JAVA_IMAGE=apache/beam_java25_sdk:2.77.0
 # An image with the expansion service's jars in /jars. By default they are fetched here.
 ARG JARS=jars
-ARG MAVEN_IMAGE=maven:3
+ARG MAVEN_IMAGE=maven:3.10
 ARG FLINK_IMAGE=flink:1.20.3-java17
 # An image with the jars of Beam's Flink runner in /jars. By default they are fetched here.
 ARG FLINK_JARS=flink-jars

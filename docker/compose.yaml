@@ -17,7 +17,7 @@ services:
       GANTRY_FLINK_MASTER: flink-jobmanager:8081
       GANTRY_FLINK_JOB_ENDPOINT: flink-job-server:8099
       GANTRY_FLINK_URL: http://localhost:${FLINK_PORT:-8081}
-      GANTRY_FLINK_IMAGES: ${BEAM_IMAGE:-apache/beam_python3.11_sdk:2.77.0},apache/beam_java*,apache/beam_go_sdk:*
+      GANTRY_FLINK_IMAGES: ${BEAM_IMAGE:-apache/beam_python3.14_sdk:2.79.0},apache/beam_java*,apache/beam_go_sdk:*
     networks:
       clients: { aliases: [job-api] }
       pools: {}
@@ -31,7 +31,7 @@ services:
       context: ..
       dockerfile: docker/Dockerfile
       target: python-worker
-      args: { BEAM_IMAGE: "${BEAM_IMAGE:-apache/beam_python3.11_sdk:2.77.0}" }
+      args: { BEAM_IMAGE: "${BEAM_IMAGE:-apache/beam_python3.14_sdk:2.79.0}" }
     restart: unless-stopped
     init: true
     cap_drop: [ALL]
@@ -62,7 +62,7 @@ services:
       dockerfile: docker/Dockerfile
       target: expansion-service
       args:
-        EXPANSION_JARS: ${EXPANSION_JARS:-org.apache.beam:beam-sdks-java-extensions-schemaio-expansion-service:2.77.0 org.postgresql:postgresql:42.7.4}
+        EXPANSION_JARS: ${EXPANSION_JARS:-org.apache.beam:beam-sdks-java-extensions-schemaio-expansion-service:2.77.0 org.postgresql:postgresql:42.7.15}
     restart: unless-stopped
     init: true
     cap_drop: [ALL]
@@ -107,7 +107,7 @@ services:
       context: ..
       dockerfile: docker/Dockerfile
       target: flink-pool
-      args: { BEAM_IMAGE: "${BEAM_IMAGE:-apache/beam_python3.11_sdk:2.77.0}" }
+      args: { BEAM_IMAGE: "${BEAM_IMAGE:-apache/beam_python3.14_sdk:2.79.0}" }
 
   # A TaskManager and its workers talk over loopback. The pool holds their network, as it outlives them.
   flink-taskmanager-1: &flink-taskmanager

@@ -3,7 +3,7 @@
 ARG BASE=debian:trixie-slim
 # An image with `gantry` and `gantry-rust-boot` in /dist. By default they are built here.
 ARG DIST=dist
-ARG RUST_IMAGE=rust:1-bookworm
+ARG RUST_IMAGE=rust:1.100-bookworm
 
 FROM ${RUST_IMAGE} AS dist
 COPY . /source

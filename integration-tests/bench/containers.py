@@ -12,7 +12,7 @@ from pathlib import Path
 
 import apache_beam as beam
 from apache_beam.metrics import Metrics
-from containers.engine import boot_program
+from containers.engine import CACHE, PYTHON, boot_program
 
 from support.jobs import docker_flags
 from support.pipelines import metric, pipeline
@@ -57,7 +57,7 @@ def seconds_of_work(flags):
 def compare(rounds):
     with running_server() as server, tempfile.TemporaryDirectory() as folder:
         # The image's interpreter, since builds of Python differ in speed by more than Docker does.
-        Path(folder, "python").symlink_to("/usr/bin/python3")
+        Path(folder, "python").symlink_to(CACHE / PYTHON / "bin" / "python")
         variables = {
             "PATH": f"{folder}:{os.environ['PATH']}",
             "PYTHONPATH": os.pathsep.join(

@@ -1,8 +1,9 @@
 """Runs a command beside a throwaway Docker engine that has the test images. It needs root.
 
 The engine lives in a network namespace of its own, so it leaves this machine's firewall, routes
-and any other engine alone. No registry is needed: the images are made from Debian's packages, the
-running interpreter's packages, and Beam's boot program built from its Go module.
+and any other engine alone. No registry is needed: the images are made from Debian's packages,
+conda-forge's Python, the running interpreter's packages, and Beam's boot program built from its Go
+module.
 """
 
 import importlib.metadata
@@ -14,6 +15,7 @@ import sys
 import sysconfig
 import tempfile
 from pathlib import Path
+from xml.etree import ElementTree
 
 from sdks.toolchains import BEAM_GO, EXAMPLES, go_program, maven_jars, output_of
 
@@ -26,7 +28,10 @@ PYTHON = f"python{sys.version_info.major}.{sys.version_info.minor}"
 # The name that Python's SDK asks for by default.
 BEAM_IMAGE = f"apache/beam_{PYTHON}_sdk:{BEAM_VERSION}"
 JAVA_VERSION = re.search(r"\d+", output_of("java", "--version"))[0]
-JAVA_IMAGE = f"apache/beam_java{JAVA_VERSION}_sdk:{BEAM_VERSION}"
+JAVA_BEAM_VERSION = ElementTree.parse(EXAMPLES / "java" / "pom.xml").findtext(
+    ".//{*}dependency[{*}groupId='org.apache.beam']/{*}version"
+)
+JAVA_IMAGE = f"apache/beam_java{JAVA_VERSION}_sdk:{JAVA_BEAM_VERSION}"
 GO_IMAGE = f"apache/beam_go_sdk:{BEAM_VERSION}"
 TOOLS = [
     "docker",
@@ -36,6 +41,7 @@ TOOLS = [
     "go",
     "htpasswd",
     "ip",
+    "micromamba",
     "mmdebstrap",
     "jlink",
     "mvn",
@@ -77,16 +83,15 @@ def download_parts():
         modules = "java.se,jdk.compiler,jdk.management,jdk.unsupported,jdk.zipfs"
         run("jlink", f"--add-modules={modules}", f"--output={CACHE}/jdk")
     if not (CACHE / "base.tar").exists():
-        packages = f"--include={PYTHON},python-is-python3,python3-pip,python3-venv,libstdc++6"
-        run(
-            "mmdebstrap",
-            "--quiet",
-            "--variant=essential",
-            packages,
-            "bookworm",
-            CACHE / "partial.tar",
-        )
+        contents = ["--variant=essential", "--include=libstdc++6", "bookworm"]
+        run("mmdebstrap", "--quiet", *contents, CACHE / "partial.tar")
         (CACHE / "partial.tar").rename(CACHE / "base.tar")
+    if not (CACHE / PYTHON).exists():
+        # Debian's is older than the submitter's, and Beam needs the two to match.
+        place = [f"--prefix={CACHE}/partial", "--relocate-prefix=/usr/local", "--always-copy"]
+        wanted = ["--channel=conda-forge", PYTHON.replace("python", "python="), "pip", "setuptools"]
+        run("micromamba", "create", "--yes", "--quiet", *place, *wanted)
+        (CACHE / "partial").rename(CACHE / PYTHON)
 
 
 def build(tag, context, *flags):
@@ -134,6 +139,7 @@ def build_images(folder):
         "pandas-*",
         "pip",
         "pip-*",
+        "playwright*",
         "pyarrow",
         "pyarrow-*",
         "ruff*",
@@ -147,12 +153,14 @@ def build_images(folder):
         beam / "packages",
         ignore=lambda at, names: unwanted(at, names) if at.endswith("-packages") else [],
     )
+    shutil.copytree(CACHE / PYTHON, beam / "python", symlinks=True)
     shutil.copy(boot_program("python"), beam / "boot")
     (beam / "Dockerfile").write_text(
         "FROM test-base\n"
-        f"COPY packages /usr/local/lib/{PYTHON}/dist-packages\n"
+        "COPY python /usr/local\n"
+        f"COPY packages /usr/local/lib/{PYTHON}/site-packages\n"
         "COPY boot /opt/apache/beam/boot\n"
-        "ENV PIP_BREAK_SYSTEM_PACKAGES=1 PIP_NO_INDEX=1\n"
+        "ENV PIP_NO_INDEX=1\n"
         'ENTRYPOINT ["/opt/apache/beam/boot"]\n'
     )
     build(BEAM_IMAGE, beam)

@@ -25,8 +25,10 @@ JARS = PARTS / "jars"
 def download_flink(home):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        wanted = [f"apache-flink=={VERSION}", f"apache-flink-libraries=={VERSION}"]
-        output_of(sys.executable, "-m", "pip", "download", "--no-deps", *wanted, cwd=folder)
+        download = [sys.executable, "-m", "pip", "download", "--no-deps"]
+        output_of(*download, f"apache-flink-libraries=={VERSION}", cwd=folder)
+        # Only its shell scripts are used, and it has no wheel for a later Python.
+        output_of(*download, "--python-version=3.11", f"apache-flink=={VERSION}", cwd=folder)
         with tarfile.open(*folder.glob("*.tar.gz")) as libraries:
             libraries.extractall(folder)
         with zipfile.ZipFile(*folder.glob("*.whl")) as scripts:

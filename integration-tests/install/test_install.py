@@ -36,7 +36,7 @@ def git_url(_folder):
 @pytest.mark.parametrize("source", [wheel, git_url])
 def test_an_installed_package_counts_words(tmp_path, source):
     run(sys.executable, "-m", "venv", "env", cwd=tmp_path)
-    run("env/bin/pip", "install", "--quiet", source(tmp_path), "apache-beam==2.77.0", cwd=tmp_path)
+    run("env/bin/pip", "install", "--quiet", source(tmp_path), "apache-beam==2.79.0", cwd=tmp_path)
     assert run("env/bin/gantry", "--version", cwd=tmp_path).startswith("gantry ")
 
     shutil.copy(ROOT / "LICENSE", tmp_path)

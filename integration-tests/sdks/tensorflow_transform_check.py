@@ -1,4 +1,4 @@
-"""Run by `make test-tft`, in an environment of its own, because TensorFlow is large."""
+"""Run by `make test-tft`, in an environment of its own, because it needs an older Python."""
 
 import random
 import tempfile
@@ -9,6 +9,8 @@ import tensorflow_transform as tft
 import tensorflow_transform.beam as tft_beam
 from apache_beam import Create, Map, Pipeline
 from apache_beam.io import WriteToText
+
+from support.server import running_server
 
 FEATURES = {
     "id": tf.io.FixedLenFeature([], tf.int64),
@@ -22,7 +24,7 @@ ROWS = [
 ]
 
 
-def transformed(runner, folder):
+def transformed(flags, folder):
     def preprocess(inputs):
         return {
             "id": inputs["id"],
@@ -33,7 +35,7 @@ def transformed(runner, folder):
 
     with (
         tempfile.TemporaryDirectory() as scratch,
-        Pipeline(argv=[f"--runner={runner}"]) as p,
+        Pipeline(argv=flags) as p,
         tft_beam.Context(temp_dir=scratch),
     ):
         dataset = p | Create(ROWS), tft.DatasetMetadata.from_feature_spec(FEATURES)
@@ -46,8 +48,9 @@ def transformed(runner, folder):
 
 @pytest.mark.timeout(900)
 def test_z_score_vocabulary_and_quantiles_equal_those_of_the_reference_runner(tmp_path):
-    expected = transformed("FnApiRunner", tmp_path / "reference")
-    actual = transformed("gantry_beam.GantryRunner", tmp_path / "gantry")
+    expected = transformed(["--runner=FnApiRunner"], tmp_path / "reference")
+    with running_server() as server:
+        actual = transformed(server.loopback_flags(), tmp_path / "gantry")
     assert len(expected) == len(ROWS)
     assert [row[:3] for row in actual] == [row[:3] for row in expected]
     # Floating-point sums depend on their order.

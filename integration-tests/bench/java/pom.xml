@@ -7,8 +7,7 @@
 
   <properties>
     <beam.version>2.77.0</beam.version>
-    <maven.compiler.source>17</maven.compiler.source>
-    <maven.compiler.target>17</maven.compiler.target>
+    <maven.compiler.release>25</maven.compiler.release>
     <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
   </properties>
 
@@ -26,7 +25,7 @@
       <groupId>com.github.jbellis</groupId><artifactId>jamm</artifactId><version>0.4.0</version>
     </dependency>
     <dependency>
-      <groupId>org.slf4j</groupId><artifactId>slf4j-jdk14</artifactId><version>2.0.16</version>
+      <groupId>org.slf4j</groupId><artifactId>slf4j-jdk14</artifactId><version>2.0.20</version>
     </dependency>
   </dependencies>
 </project>

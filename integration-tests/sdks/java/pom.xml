@@ -7,8 +7,7 @@
 
   <properties>
     <beam.version>2.77.0</beam.version>
-    <maven.compiler.source>17</maven.compiler.source>
-    <maven.compiler.target>17</maven.compiler.target>
+    <maven.compiler.release>25</maven.compiler.release>
     <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
   </properties>
 
@@ -23,7 +22,7 @@
       <groupId>com.github.jbellis</groupId><artifactId>jamm</artifactId><version>0.4.0</version>
     </dependency>
     <dependency>
-      <groupId>org.slf4j</groupId><artifactId>slf4j-jdk14</artifactId><version>2.0.16</version>
+      <groupId>org.slf4j</groupId><artifactId>slf4j-jdk14</artifactId><version>2.0.20</version>
     </dependency>
 
     <!-- The ValidatesRunner suite. -->
@@ -41,7 +40,7 @@
       </exclusions>
     </dependency>
     <dependency>
-      <groupId>org.mockito</groupId><artifactId>mockito-core</artifactId><version>4.11.0</version>
+      <groupId>org.mockito</groupId><artifactId>mockito-core</artifactId><version>5.24.0</version>
     </dependency>
 
     <!-- Cross-language transforms. Google Cloud's modules would probe for credentials. -->
@@ -69,7 +68,7 @@
       </exclusions>
     </dependency>
     <dependency>
-      <groupId>org.apache.kafka</groupId><artifactId>kafka-clients</artifactId><version>3.9.1</version>
+      <groupId>org.apache.kafka</groupId><artifactId>kafka-clients</artifactId><version>4.4.0</version>
     </dependency>
   </dependencies>
 
@@ -78,7 +77,7 @@
     <plugins>
       <plugin>
         <artifactId>maven-jar-plugin</artifactId>
-        <version>3.4.2</version>
+        <version>3.5.1</version>
         <configuration>
           <archive>
             <manifest><mainClass>org.apache.beam.sdk.expansion.service.ExpansionService</mainClass></manifest>

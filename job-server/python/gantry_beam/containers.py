@@ -1,7 +1,5 @@
 """Takes the tuning of Gantry's own workers into any Python image, as a staged Beam plugin."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterator
 from pathlib import Path

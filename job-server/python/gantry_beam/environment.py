@@ -1,7 +1,5 @@
 """Workers that start the way the submitting process did."""
 
-from __future__ import annotations
-
 import json
 import os
 import sys

@@ -4,8 +4,6 @@ That is done only when a copy of the submitter is as good as a new interpreter: 
 no open file, and no module but Beam's. The server starts a ``stand_in`` for each such worker.
 """
 
-from __future__ import annotations
-
 import atexit
 import contextlib
 import gc

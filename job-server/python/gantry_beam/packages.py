@@ -1,7 +1,5 @@
 """Installs a job's packages beside the interpreter's own, once for all workers and later jobs."""
 
-from __future__ import annotations
-
 import fcntl
 import hashlib
 import importlib.util

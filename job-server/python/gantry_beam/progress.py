@@ -1,7 +1,5 @@
 """Shows a long job's progress on standard error. A short job costs one idle thread."""
 
-from __future__ import annotations
-
 import contextlib
 import importlib.metadata
 import os

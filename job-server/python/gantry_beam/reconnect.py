@@ -1,7 +1,5 @@
 """Follows a job on a shared server through that server's restarts."""
 
-from __future__ import annotations
-
 import functools
 import logging
 import time

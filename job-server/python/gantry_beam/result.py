@@ -1,7 +1,5 @@
 """A handle on a submitted job."""
 
-from __future__ import annotations
-
 import contextlib
 import sys
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """``GantryRunner``: Beam's portable runner, with a server and workers that need no set-up."""
 
-from __future__ import annotations
-
 import argparse
 import ipaddress
 import tempfile

@@ -1,7 +1,5 @@
 """The private server of this process, which lives exactly as long as the process does."""
 
-from __future__ import annotations
-
 import atexit
 import importlib.metadata
 import os

@@ -1,7 +1,5 @@
 """A Python SDK worker that follows Beam's boot contract: provision, fetch artifacts, run."""
 
-from __future__ import annotations
-
 import argparse
 import atexit
 import ctypes

@@ -27,7 +27,7 @@ pub async fn list(List { ended, common }: List) -> Result<Exit> {
             job.id.clone(),
             job.name.clone(),
             job.state.clone(),
-            submitted.to_zoned(jiff::tz::TimeZone::system()).strftime("%F %T").to_string(),
+            submitted.to_zoned_datetime(jiff::tz::TimeZone::system()).strftime("%F %T").to_string(),
             duration(job.seconds),
             or_dash(job.progress, percent),
             job.problem.clone().unwrap_or_default(),

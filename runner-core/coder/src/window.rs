@@ -63,7 +63,7 @@ pub struct WindowRef<'a> {
 
 impl WindowRef<'_> {
     pub fn owned(self) -> Window {
-        Window { max_timestamp: self.max_timestamp, encoded: SmallVec::from_slice(self.encoded) }
+        Window { max_timestamp: self.max_timestamp, encoded: self.encoded.into() }
     }
 }
 
@@ -71,7 +71,7 @@ impl WindowRef<'_> {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Window {
     pub max_timestamp: Millis,
-    encoded: SmallVec<[u8; 16]>,
+    encoded: SmallVec<u8, 16>,
 }
 
 impl Window {

@@ -21,7 +21,7 @@ impl Pool {
 
     pub fn reserve(self: &Arc<Self>, bytes: usize) -> Option<Reservation> {
         let grow = |reserved: usize| Some(reserved + bytes).filter(|total| *total <= self.limit);
-        self.reserved.fetch_update(Relaxed, Relaxed, grow).ok()?;
+        self.reserved.try_update(Relaxed, Relaxed, grow).ok()?;
         Some(Reservation { pool: self.clone(), bytes })
     }
 }

@@ -50,7 +50,7 @@ struct Slot {
 }
 
 #[derive(Clone, Debug)]
-pub struct TriggerState(SmallVec<[Slot; 2]>);
+pub struct TriggerState(SmallVec<Slot, 2>);
 
 impl TriggerState {
     pub fn put(&self, output: &mut Vec<u8>) {
@@ -91,7 +91,7 @@ impl Trigger {
     }
 
     pub fn start(&self) -> TriggerState {
-        TriggerState(SmallVec::from_elem(Slot::default(), self.0.slots.end))
+        TriggerState(std::iter::repeat_n(Slot::default(), self.0.slots.end).collect())
     }
 
     /// Stored state fits only a trigger with as many slots.

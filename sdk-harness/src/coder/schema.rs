@@ -9,6 +9,8 @@ use serde::de::DeserializeOwned;
 
 use super::{Coder, Field};
 
+const STATIC_ENCODING: &str = "beam:option:row:static_encoding";
+
 const ATOMS: [(AtomicType, Coder); 9] = [
     (AtomicType::Byte, Coder::Int8),
     (AtomicType::Int16, Coder::Int16),
@@ -66,6 +68,10 @@ impl Coder {
     }
 
     pub fn from_schema(schema: &pb::Schema) -> Self {
+        // Python's tuples. Such a row lacks the header, so it would be misread.
+        if schema.options.iter().any(|option| option.name == STATIC_ENCODING) {
+            return Self::Foreign(STATIC_ENCODING.into());
+        }
         let mut fields: Vec<_> = schema.fields.iter().collect();
         if schema.encoding_positions_set {
             fields.sort_by_key(|field| field.encoding_position);

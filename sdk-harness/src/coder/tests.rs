@@ -179,3 +179,12 @@ fn rows_are_read_by_name_and_a_misfit_is_found_without_data() {
             .ends_with("field `colour`: expected a boolean, but found a string")
     );
 }
+
+#[test]
+fn a_row_without_a_header_is_refused_by_name() {
+    let mut schema = Coder::schema_of::<Point>().unwrap();
+    let name = "beam:option:row:static_encoding";
+    schema.options.push(gantry_proto::pipeline::Option { name: name.into(), ..Default::default() });
+    let error = Coder::from_schema(&schema).decode::<Point>(&mut &[2, 0, 1, 1][..]).unwrap_err();
+    assert!(error.to_string().contains(name), "{error}");
+}

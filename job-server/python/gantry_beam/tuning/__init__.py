@@ -3,17 +3,15 @@
 It imports nothing else of Gantry, because containers get a copy under another name.
 """
 
-from __future__ import annotations
-
 import gc
 import os
 
 import apache_beam
 
 # Most of this reaches into the harness's internals, so it is left out on an untested release.
-KNOWS_THIS_BEAM = apache_beam.__version__.startswith("2.77.")
+KNOWS_THIS_BEAM = apache_beam.__version__.startswith("2.79.")
 
-# A bundle holds many short-lived objects at once. Python's default of 700 rescans them constantly.
+# A bundle holds many short-lived objects at once. Python's default rescans them constantly.
 _ALLOCATIONS_PER_COLLECTION = 50_000
 
 

@@ -1,7 +1,5 @@
 """Remembers what Beam works out again for each transform, in the submitter and in workers."""
 
-from __future__ import annotations
-
 import functools
 import types
 from typing import Any

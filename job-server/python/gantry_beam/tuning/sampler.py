@@ -1,7 +1,5 @@
 """Ends a bundle without waiting for the thread that samples its time to wake."""
 
-from __future__ import annotations
-
 import threading
 import types
 from typing import Any

@@ -1,7 +1,5 @@
 """Reads and writes a bundle's state together, where Beam's handler waits for each key's."""
 
-from __future__ import annotations
-
 import collections
 import contextlib
 import sys
@@ -25,7 +23,7 @@ _ATOMS = frozenset({bool, bytes, float, int, str, type(None)})
 
 
 def install() -> None:
-    statecache.get_deep_size = _weigh
+    statecache.get_deep_size = _weigh_all
     sdk_worker.GrpcStateHandler = _BatchingStateHandler
 
 
@@ -80,6 +78,11 @@ class _BatchingStateHandler(sdk_worker.GrpcStateHandler):
             batch = api.StateAppendRequest(data=self._context.writes.get())
             self._context.writes = coder_impl.create_OutputStream()
             self._blocking_request(api.StateRequest(state_key=_BATCH_KEY, append=batch))
+
+
+def _weigh_all(*values: Any) -> int:
+    """Beam passes a cache entry, or each of the elements that it adds to one."""
+    return _weigh(values[0] if len(values) == 1 else list(values))
 
 
 def _weigh(value: Any) -> int:

@@ -1,7 +1,5 @@
 """Leaves out a timer's setting when it repeats the one before, as most settings do."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from apache_beam.runners.worker import bundle_processor

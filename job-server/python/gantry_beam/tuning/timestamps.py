@@ -1,10 +1,7 @@
 """Shortcuts for timestamps of whole microseconds, which Beam treats like those of any precision."""
 
-from __future__ import annotations
-
 from typing import Any
 
-from apache_beam.transforms.window import GlobalWindow
 from apache_beam.utils.timestamp import Timestamp
 
 _DIGITS = 6
@@ -15,9 +12,6 @@ _general_init, _general_micros = Timestamp.__init__, Timestamp.micros.fget
 def install() -> None:
     Timestamp.__init__ = _init
     Timestamp.micros = property(_micros)
-    # There is only one, which Beam sets up anew each time that it is asked for.
-    GlobalWindow()
-    GlobalWindow.__init__ = object.__init__
 
 
 def _init(

@@ -1,7 +1,5 @@
 """Does the work on windows once for each stretch of time, where Beam does it for each element."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 
