@@ -140,7 +140,8 @@ def observe():
         options.view_as(kinds.DebugOptions).add_experiment("b")
         yield options.view_as(kinds.DebugOptions).experiments
     for dofn in (Own(), beam.Map(lambda n, extra=1: n).dofn) * 2:
-        for name in dir(dofn):
+        # That one is the interpreter's own cache, and not a method.
+        for name in sorted(set(dir(dofn)) - {"__annotate_func__"}):
             if type(getattr(dofn, name)) is type(dofn.setup):
                 names, defaults = core.get_function_arguments(dofn, name)
                 yield name, list(names), list(defaults)

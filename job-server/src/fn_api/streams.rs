@@ -140,8 +140,8 @@ impl BeamFnState for Workers {
             async move {
                 let id = request.id.clone();
                 match serve_state(&worker, state, request).await {
-                    Ok(response) => pb::StateResponse { id, error: String::new(), response: Some(response) },
-                    Err(error) => pb::StateResponse { id, error: error.to_string(), response: None },
+                    Ok(response) => pb::StateResponse { id, response: Some(response), ..Default::default() },
+                    Err(error) => pb::StateResponse { id, error: error.to_string(), ..Default::default() },
                 }
             }
         });
