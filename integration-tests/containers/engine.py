@@ -15,9 +15,8 @@ import sys
 import sysconfig
 import tempfile
 from pathlib import Path
-from xml.etree import ElementTree
 
-from sdks.toolchains import BEAM_GO, EXAMPLES, go_program, maven_jars, output_of
+from sdks.toolchains import BEAM_GO, EXAMPLES, JAVA_BEAM_VERSION, go_program, maven_jars, output_of
 
 from support.server import BINARY, wait_for
 
@@ -28,9 +27,6 @@ PYTHON = f"python{sys.version_info.major}.{sys.version_info.minor}"
 # The name that Python's SDK asks for by default.
 BEAM_IMAGE = f"apache/beam_{PYTHON}_sdk:{BEAM_VERSION}"
 JAVA_VERSION = re.search(r"\d+", output_of("java", "--version"))[0]
-JAVA_BEAM_VERSION = ElementTree.parse(EXAMPLES / "java" / "pom.xml").findtext(
-    ".//{*}dependency[{*}groupId='org.apache.beam']/{*}version"
-)
 JAVA_IMAGE = f"apache/beam_java{JAVA_VERSION}_sdk:{JAVA_BEAM_VERSION}"
 GO_IMAGE = f"apache/beam_go_sdk:{BEAM_VERSION}"
 TOOLS = [

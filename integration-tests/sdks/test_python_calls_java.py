@@ -10,9 +10,10 @@ from apache_beam.testing import test_stream
 from apache_beam.testing.util import assert_that, equal_to
 from apache_beam.transforms.external import JavaExternalTransform, JavaJarExpansionService
 from apache_beam.transforms.sql import SqlTransform
+from apache_beam.utils.subprocess_server import JavaJarServer
 
 from sdks import services
-from sdks.toolchains import HERE, maven_jars
+from sdks.toolchains import HERE, JAVA_BEAM_VERSION, maven_jars
 from support.pipelines import at, metric, pipeline
 from support.server import wait_for
 
@@ -115,7 +116,9 @@ def test_sql_joins_a_stream_to_a_table(service):
 @pytest.mark.timeout(600)
 def test_jdbc_reads_and_writes_postgresql():
     """With Beam's own expansion service and driver, which the SDK downloads."""
-    with services.postgres() as (address, query):
+    target = ":sdks:java:extensions:schemaio-expansion-service:shadowJar"
+    jar = JavaJarServer.path_to_beam_jar(target, version=JAVA_BEAM_VERSION)
+    with services.postgres() as (address, query), JavaJarServer.beam_services({target: jar}):
         query(
             "CREATE TABLE customers (id BIGINT, city TEXT);"
             "CREATE TABLE cities (id BIGINT, city TEXT);"

@@ -4,11 +4,15 @@ import functools
 import os
 import subprocess
 from pathlib import Path
+from xml.etree import ElementTree
 
 HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
 EXAMPLES = ROOT / "examples"
 BEAM_GO = "github.com/apache/beam/sdks/v2"
+JAVA_BEAM_VERSION = ElementTree.parse(EXAMPLES / "java" / "pom.xml").findtext(
+    ".//{*}dependency[{*}groupId='org.apache.beam']/{*}version"
+)
 
 
 def output_of(*command, **arguments):

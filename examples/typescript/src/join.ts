@@ -1,4 +1,5 @@
 // Prints what each customer has spent.
+import "./polyfill";
 import { P, coGroupBy, create, withName } from "apache-beam";
 import { run } from "./run";
 

@@ -1,4 +1,5 @@
 // Prints how often each word of --input occurs.
+import "./polyfill";
 import { readFileSync } from "node:fs";
 import { countPerElement, create } from "apache-beam";
 import { flags, run } from "./run";

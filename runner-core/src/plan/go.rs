@@ -5,11 +5,18 @@ use gantry_proto::pipeline::timestamp_transform::{Delay, TimestampTransform};
 use gantry_proto::pipeline::trigger::{AfterProcessingTime, Repeat, Trigger};
 use gantry_proto::pipeline::{self as pb, test_stream_payload};
 
-/// Other SDKs refuse a lone processing-time trigger, which drops whatever follows its one firing.
-/// Go takes it, and its own runner and tests expect the later elements.
-pub fn strategy(declared: &pb::WindowingStrategy) -> pb::WindowingStrategy {
+const SDK_2: &str = "beam:version:sdk_base:go:apache/beam_go_sdk:2.";
+
+/// In the model, a lone processing-time trigger drops whatever follows its one firing. Before 2.79,
+/// Go's own runner and tests expect the later elements.
+fn repeats_lone_triggers(author: &pb::Environment) -> bool {
+    let minor_version = |capability: &String| capability.strip_prefix(SDK_2)?.split('.').next()?.parse().ok();
+    author.capabilities.iter().find_map(minor_version).is_some_and(|minor: u32| minor < 79)
+}
+
+pub fn strategy(declared: &pb::WindowingStrategy, author: &pb::Environment) -> pb::WindowingStrategy {
     let adjusted = |declared: pb::Trigger| match declared.trigger {
-        Some(Trigger::AfterProcessingTime(_)) => repeat(declared),
+        Some(Trigger::AfterProcessingTime(_)) if repeats_lone_triggers(author) => repeat(declared),
         Some(Trigger::Repeat(repeated)) => repeat(unsynchronized(*repeated.subtrigger.unwrap_or_default())),
         _ => unsynchronized(declared),
     };
@@ -46,4 +53,16 @@ pub fn one_element_an_event(events: Vec<test_stream_payload::Event>) -> Vec<test
         .flat_map(singly)
         .map(|event| test_stream_payload::Event { event: Some(event) })
         .collect()
+}
+
+#[test]
+fn a_lone_processing_time_trigger_repeats_only_before_beam_2_79() {
+    let lone = pb::Trigger { trigger: Some(Trigger::AfterProcessingTime(AfterProcessingTime::default())) };
+    let declared = pb::WindowingStrategy { trigger: Some(lone.clone()), ..Default::default() };
+    for (release, repeats) in [("9.0", true), ("78.0.dev", true), ("79.0", false), ("100.0", false)] {
+        let author =
+            pb::Environment { capabilities: vec![format!("{SDK_2}{release}")], ..Default::default() };
+        let expected = if repeats { repeat(lone.clone()) } else { lone.clone() };
+        assert_eq!(strategy(&declared, &author).trigger, Some(expected), "{release}");
+    }
 }

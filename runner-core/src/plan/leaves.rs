@@ -293,7 +293,10 @@ impl Graph {
         let strategy = self.strategy(collection)?;
         match self.author(collection)? {
             Sdk::Python => Windowing::from_proto(strategy, window).map(python::windowing),
-            Sdk::Go => Windowing::from_proto(&go::strategy(strategy), window),
+            Sdk::Go => {
+                let author = &self.environments[&strategy.environment_id];
+                Windowing::from_proto(&go::strategy(strategy, author), window)
+            }
             // Its singleton side inputs reject any pane but the latest.
             Sdk::Java => Windowing::from_proto(strategy, window)
                 .map(|declared| Windowing { shows_all_panes_of_whole_window: false, ..declared }),
