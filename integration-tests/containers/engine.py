@@ -85,9 +85,11 @@ def download_parts():
     if not (CACHE / PYTHON).exists():
         # Debian's is older than the submitter's, and Beam needs the two to match.
         place = [f"--prefix={CACHE}/partial", "--relocate-prefix=/usr/local", "--always-copy"]
-        wanted = ["--channel=conda-forge", PYTHON.replace("python", "python="), "pip", "setuptools"]
+        wanted = ["--channel=conda-forge", PYTHON.replace("python", "python="), "pip"]
         run("micromamba", "create", "--yes", "--quiet", *place, *wanted)
         (CACHE / "partial").rename(CACHE / PYTHON)
+    # pip fetches it anew to build a job's source package.
+    run(sys.executable, "-m", "pip", "download", "--quiet", f"--dest={CACHE}/wheels", "setuptools")
 
 
 def build(tag, context, *flags):
@@ -150,13 +152,15 @@ def build_images(folder):
         ignore=lambda at, names: unwanted(at, names) if at.endswith("-packages") else [],
     )
     shutil.copytree(CACHE / PYTHON, beam / "python", symlinks=True)
+    shutil.copytree(CACHE / "wheels", beam / "wheels")
     shutil.copy(boot_program("python"), beam / "boot")
     (beam / "Dockerfile").write_text(
         "FROM test-base\n"
         "COPY python /usr/local\n"
         f"COPY packages /usr/local/lib/{PYTHON}/site-packages\n"
         "COPY boot /opt/apache/beam/boot\n"
-        "ENV PIP_NO_INDEX=1\n"
+        "COPY wheels /opt/wheels\n"
+        "ENV PIP_NO_INDEX=1 PIP_FIND_LINKS=/opt/wheels\n"
         'ENTRYPOINT ["/opt/apache/beam/boot"]\n'
     )
     build(BEAM_IMAGE, beam)
