@@ -28,6 +28,7 @@ PYTHON = f"python{sys.version_info.major}.{sys.version_info.minor}"
 BEAM_IMAGE = f"apache/beam_{PYTHON}_sdk:{BEAM_VERSION}"
 JAVA_VERSION = re.search(r"\d+", output_of("java", "--version"))[0]
 JAVA_IMAGE = f"apache/beam_java{JAVA_VERSION}_sdk:{JAVA_BEAM_VERSION}"
+JDK = CACHE / f"jdk{JAVA_VERSION}"
 GO_IMAGE = f"apache/beam_go_sdk:{BEAM_VERSION}"
 TOOLS = [
     "docker",
@@ -58,6 +59,12 @@ def boot_program(sdk):
     return go_program(f"{BEAM_GO}/{sdk}/container")
 
 
+def link_jdk(jlink, home):
+    if not home.exists():
+        modules = "java.se,jdk.compiler,jdk.management,jdk.unsupported,jdk.zipfs"
+        run(jlink, f"--add-modules={modules}", f"--output={home}")
+
+
 def download_parts():
     """The namespace reaches no package registry, so this comes first."""
     CACHE.mkdir(parents=True, exist_ok=True)
@@ -75,9 +82,7 @@ def download_parts():
             f"-DoutputDirectory={CACHE}/jars",
             cwd=CACHE,
         )
-    if not (CACHE / "jdk").exists():
-        modules = "java.se,jdk.compiler,jdk.management,jdk.unsupported,jdk.zipfs"
-        run("jlink", f"--add-modules={modules}", f"--output={CACHE}/jdk")
+    link_jdk("jlink", JDK)
     if not (CACHE / "base.tar").exists():
         contents = ["--variant=essential", "--include=libstdc++6", "bookworm"]
         run("mmdebstrap", "--quiet", *contents, CACHE / "partial.tar")
@@ -104,7 +109,7 @@ def build(tag, context, *flags):
 
 
 def build_java_image(folder):
-    shutil.copytree(CACHE / "jdk", folder / "jvm")
+    shutil.copytree(JDK, folder / "jvm")
     (folder / "beam" / "jars").mkdir(parents=True)
     (folder / "beam" / "options").mkdir()
     shutil.copy(boot_program("java"), folder / "beam" / "boot")

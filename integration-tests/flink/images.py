@@ -12,7 +12,7 @@ import tempfile
 import zipfile
 from pathlib import Path
 
-from containers.engine import CACHE, JAVA_IMAGE, ROOT, build, build_stages
+from containers.engine import CACHE, ROOT, build, build_stages, link_jdk
 from sdks.toolchains import output_of
 
 VERSION = os.environ.get("FLINK_VERSION", "1.20.3")
@@ -20,6 +20,8 @@ MINOR_VERSION = VERSION.rpartition(".")[0]
 PARTS = CACHE / f"flink-{VERSION}"
 # Beam's runner and all that it needs.
 JARS = PARTS / "jars"
+# Java 17, as in Flink's image. Its scripts allow a security manager, which Java 25 refuses.
+JDK = PARTS / "jdk"
 
 
 def download_flink(home):
@@ -48,6 +50,7 @@ def download_jars():
 
 def download():
     download_jars()
+    link_jdk(next(Path("/usr/lib/jvm").glob("java-17-*/bin/jlink")), JDK)
     if not (PARTS / "flink").exists():
         shutil.rmtree(PARTS / "partial", ignore_errors=True)
         download_flink(PARTS / "partial")
@@ -56,7 +59,9 @@ def download():
 
 def build_all():
     (PARTS / "Dockerfile").write_text(
-        f"FROM {JAVA_IMAGE}\n"
+        "FROM test-base\n"
+        "COPY jdk /opt/java/openjdk\n"
+        "ENV PATH=/opt/java/openjdk/bin:$PATH\n"
         "COPY flink /opt/flink\n"
         "COPY jars /jars\n"
         "RUN install -d -o 9999 /opt/flink/log\n"

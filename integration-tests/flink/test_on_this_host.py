@@ -24,6 +24,7 @@ def master(tmp_path_factory):
         settings = ["-D", "rest.port=8181", "-D", "taskmanager.numberOfTaskSlots=2"]
         program, folder = images.PARTS / "flink" / "bin" / script, str(tmp_path_factory.mktemp("f"))
         variables = os.environ | {"FLINK_LOG_DIR": folder, "FLINK_PID_DIR": folder}
+        variables["JAVA_HOME"] = str(images.JDK)
         return running([program, "start-foreground", *settings], env=variables)
 
     with start("jobmanager.sh"), start("taskmanager.sh"):
