@@ -70,7 +70,7 @@ def stream(p, folder):
         | beam.GroupBy(lambda number: number % 3)
         | beam.MapTuple(lambda _, numbers: sorted(numbers))
         | "Gather" >> beam.WindowInto(window.GlobalWindows())
-        | beam.combiners.ToList()
+        | beam.combiners.ToList().without_defaults()
         | beam.Map(write)
     )
 
