@@ -5,6 +5,7 @@ import random
 import signal
 import sys
 import tempfile
+import threading
 import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
@@ -31,12 +32,14 @@ SHARDS = 12
 
 class SlowRenames(textio._TextSink):
     def finalize_write(self, *arguments, **keywords):
-        rename = FileSystems.rename
+        # Beam renames local files in a thread each.
+        rename, turn = FileSystems.rename, threading.Lock()
 
         def one_by_one(sources, targets):
             for source, target in zip(sources, targets, strict=True):
-                rename([source], [target])
-                time.sleep(0.02)
+                with turn:
+                    rename([source], [target])
+                    time.sleep(0.02)
 
         with mock.patch.object(FileSystems, "rename", one_by_one):
             yield from super().finalize_write(*arguments, **keywords)
