@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(file < .python-version)
 FILES ?= $(HOME)/gantry-files
 BIN := $(CURDIR)/.venv/bin
 SOURCES := Cargo.toml Cargo.lock pyproject.toml $(shell find proto runner-core/coder runner-core/src runner-core/Cargo.toml job-server -type f -not -name '*.pyc')
@@ -89,14 +89,12 @@ bench: .venv/installed
 cluster: docker/.env
 	docker compose --file docker/compose.yaml up --build --detach --wait
 
-# Python names the image of its jobs after its own version.
 docker/.env:
 	mkdir -p "$(FILES)"
 	umask 077 && { \
-		echo "GANTRY_POOL_SECRET=$$($(PYTHON) -c 'import secrets; print(secrets.token_hex(24))')"; \
+		echo "GANTRY_POOL_SECRET=$$(python3 -c 'import secrets; print(secrets.token_hex(24))')"; \
 		echo "GANTRY_USER=$$(id -u):$$(id -g)"; \
 		echo "GANTRY_FILES='$$(cd "$(FILES)" && pwd)'"; \
-		echo "BEAM_IMAGE=apache/beam_python$$($(PYTHON) -c 'import sys; print(*sys.version_info[:2], sep=".")')_sdk:2.79.0"; \
 	} > $@
 
 lint: .venv/tools
