@@ -25,7 +25,7 @@ def primitives(server, *flags):
 def test_primitives(server):
     skip = f"-test.skip=^({'|'.join([*GO_EXCLUDED, 'TestDrain'])})$"
     outcomes = re.findall(r"^ *--- (\w+): ", output_of(*primitives(server, skip, *LOOPBACK)), re.M)
-    assert outcomes == ["PASS"] * 65
+    assert outcomes == ["PASS"] * 76
 
 
 def test_the_primitive_that_runs_until_it_is_drained():
