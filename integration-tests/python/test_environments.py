@@ -10,7 +10,11 @@ import pytest
 from apache_beam.portability import common_urns
 from apache_beam.portability.api import beam_runner_api_pb2 as model
 from apache_beam.testing.util import assert_that, equal_to
-from apache_beam.transforms.environments import ExternalEnvironment, ProcessEnvironment
+from apache_beam.transforms.environments import (
+    ExternalEnvironment,
+    ProcessEnvironment,
+    python_sdk_capabilities,
+)
 
 from support import protos
 from support.pipelines import pipeline
@@ -91,6 +95,15 @@ def test_a_pool_that_refuses_or_is_gone_is_named(server):
     assert f"cannot reach the worker pool at {pool.address}" in failure(
         server, ExternalEnvironment(pool.address)
     )
+
+
+def test_localhost_reaches_a_python_pool_whose_port_is_anothers_on_ipv4(server):
+    with idle_pool("on IPv4") as other:
+        capabilities = python_sdk_capabilities()
+        environment = ExternalEnvironment(f"localhost:{other.port}", capabilities=capabilities)
+        assert "on IPv4" in failure(server, environment)
+        with idle_pool("on IPv6", "[::1]", other.port):
+            assert "on IPv6" in failure(server, environment)
 
 
 def test_a_signal_logs_the_stacks_of_workers(tmp_path):

@@ -24,10 +24,11 @@ class Pool(beam_fn_api_pb2_grpc.BeamFnExternalWorkerPoolServicer):
 
 
 @contextlib.contextmanager
-def idle_pool(error=""):
+def idle_pool(error="", host="127.0.0.1", port=0):
     pool, server = Pool(error), grpc.server(ThreadPoolExecutor(2))
     beam_fn_api_pb2_grpc.add_BeamFnExternalWorkerPoolServicer_to_server(pool, server)
-    pool.address = f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
+    pool.port = server.add_insecure_port(f"{host}:{port}")
+    pool.address = f"{host}:{pool.port}"
     server.start()
     try:
         yield pool

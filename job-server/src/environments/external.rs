@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use gantry_core::plan::Sdk;
 use gantry_proto::fn_api::beam_fn_external_worker_pool_client::BeamFnExternalWorkerPoolClient as Client;
 use gantry_proto::fn_api::{StartWorkerRequest, StopWorkerRequest};
 use gantry_proto::pipeline::{ApiServiceDescriptor, ExternalPayload};
@@ -17,15 +18,33 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(3);
 pub struct Pool {
     pub address: String,
     endpoint: Endpoint,
+    /// Tried first, if the name may stand for two servers.
+    preferred: Option<Endpoint>,
     params: BTreeMap<String, String>,
 }
 
 impl Pool {
-    pub fn new(payload: ExternalPayload) -> Result<Self> {
+    pub fn new(payload: ExternalPayload, sdk: Sdk) -> Result<Self> {
         let address = payload.endpoint.unwrap_or_default().url;
-        let endpoint = Endpoint::from_shared(gantry_proto::uri(&address))
-            .with_context(|| format!("'{address}' is not the address of a worker pool"))?;
-        Ok(Self { address, endpoint: endpoint.connect_timeout(CONNECT_TIMEOUT), params: payload.params })
+        let at = |place: &str| {
+            Endpoint::from_shared(gantry_proto::uri(place))
+                .map(|endpoint| endpoint.connect_timeout(CONNECT_TIMEOUT))
+                .with_context(|| format!("'{address}' is not the address of a worker pool"))
+        };
+        let endpoint = at(&address)?;
+        // Python picks a port that is free on ::1, and goes on even if another program has it on 127.0.0.1.
+        let port = address.strip_prefix("localhost:").filter(|_| sdk == Sdk::Python);
+        let preferred = port.map(|port| at(&format!("[::1]:{port}"))).transpose()?;
+        Ok(Self { address, endpoint, preferred, params: payload.params })
+    }
+
+    async fn connect(&self) -> Result<Channel> {
+        if let Some(preferred) = &self.preferred
+            && let Ok(channel) = preferred.connect().await
+        {
+            return Ok(channel);
+        }
+        Ok(self.endpoint.connect().await?)
     }
 }
 
@@ -35,8 +54,7 @@ impl Launcher for Pool {
         let unreachable = |error: anyhow::Error| {
             anyhow!("cannot reach the worker pool at {}: {}", self.address, error.root_cause())
         };
-        let mut client =
-            Client::new(self.endpoint.connect().await.map_err(|error| unreachable(error.into()))?);
+        let mut client = Client::new(self.connect().await.map_err(unreachable)?);
         let endpoint = Some(ApiServiceDescriptor::at(launch.endpoint));
         let request = StartWorkerRequest {
             worker_id: launch.worker_id.clone(),

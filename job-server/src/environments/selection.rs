@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
-use gantry_core::plan::Plan;
+use gantry_core::plan::{Plan, Sdk};
 use gantry_proto::pipeline::{
     self as pb, AnyOfEnvironmentPayload, DockerPayload, ExternalPayload, Pipeline, ProcessPayload,
 };
@@ -134,7 +134,7 @@ impl Selection<'_> {
             urn::PROCESS => Arc::new(Program::from_beam(ProcessPayload::decode(payload)?)?),
             COMMAND_URN => Arc::new(serde_json::from_slice::<Program>(&payload)?),
             urn::EXTERNAL => {
-                let pool = Pool::new(ExternalPayload::decode(payload)?)?;
+                let pool = Pool::new(ExternalPayload::decode(payload)?, Sdk::of(Some(proto)))?;
                 if let Policy::Listed { pools, .. } = &self.selector.policy {
                     ensure!(
                         pools.iter().any(|listed| fits(listed, &pool.address)),
