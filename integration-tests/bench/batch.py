@@ -4,13 +4,13 @@ import contextlib
 import itertools
 import math
 import os
-import select
 import signal
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from concurrent import futures
 from pathlib import Path
 from typing import NamedTuple
 
@@ -65,9 +65,11 @@ def process_group(command, output):
 def timed(command, limit, watch):
     with tempfile.TemporaryFile("w+", errors="replace") as log:
         cpu, start, has_ended, seconds = floors.others_cpu(), time.perf_counter(), False, 0
-        with process_group(command, log) as process, open(os.pidfd_open(process.pid)) as ending:
+        with futures.ThreadPoolExecutor(1) as thread, process_group(command, log) as process:
+            # It is left unreaped, so that its group's id stays taken.
+            ending = thread.submit(os.waitid, os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
             while not has_ended and seconds < limit:
-                has_ended = select.select([ending], [], [], 0.05)[0]
+                has_ended = futures.wait([ending], 0.05).done
                 seconds = time.perf_counter() - start
                 if watch:
                     watch.sample()
